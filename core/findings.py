@@ -1,0 +1,26 @@
+"""What a posterior says about its own limits, in a form that can be read without torch."""
+
+from dataclasses import dataclass
+
+
+@dataclass(frozen=True)
+class Verdict:
+    """Whether the data pins one variable down."""
+
+    name: str
+    identified: bool
+    scale_known: bool
+    """False where the variable is recovered up to sign and scale at best."""
+    reason: str
+    clamped_rows: int
+    readout_error: float | None
+    """Root mean square gap between the set value and the one read back, in the variable's units."""
+
+
+@dataclass(frozen=True)
+class Check:
+    """One test of the model's assumptions; `message` says in plain words what was found."""
+
+    name: str
+    passed: bool
+    message: str
