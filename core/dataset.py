@@ -1,12 +1,58 @@
 """Rows of experimental data, as inference takes them."""
 
-from dataclasses import dataclass
+import math
+import unicodedata
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from typing import Any
 
 import numpy as np
+
+from biols.errors import InputError, suggestion
+
+MAX_VARIABLES = 256
+MAX_ROWS = 5_000_000
+MAX_READOUT = 2**24
+"""Numbers in one row's readout: a 2048 x 2048 picture with four channels."""
+MAX_NUMBERS = 1_000_000_000
+"""Rows times readout size."""
+MAX_MAGNITUDE = 1e100
+"""Sums of squares must stay finite."""
+
+_ROW_FIELDS = ("x", "values", "targets", "experiment", "pair", "sample", "labelled")
 
 
 def default_names(count: int) -> tuple[str, ...]:
     return tuple(f"z{index}" for index in range(count))
+
+
+def name_key(name: str) -> str:
+    """What two spellings of one name share: letter case, spacing and Unicode composition do not count."""
+    return " ".join(unicodedata.normalize("NFC", name).replace("\ufeff", "").split()).casefold()
+
+
+def check_names(names: Sequence[str], what: str = "variable") -> None:
+    """Refuse blank names, and names that only `name_key`'s differences tell apart."""
+    seen: dict[str, str] = {}
+    for position, name in enumerate(names, start=1):
+        key = name_key(name)
+        if not key:
+            raise InputError(f"The name of {what} {position} is blank.")
+        if key in seen:
+            raise InputError(f"Duplicate {what} names: {seen[key]!r} and {name!r} (letter case does not count).")
+        seen[key] = name
+
+
+def check_size(*, rows: int = 0, variables: int = 0, readout: int = 0) -> None:
+    """Refuse data past the limits; readers call this before they allocate."""
+    for count, limit, what in (
+        (variables, MAX_VARIABLES, "variables"),
+        (rows, MAX_ROWS, "rows"),
+        (readout, MAX_READOUT, "readout numbers a row"),
+        (rows * readout, MAX_NUMBERS, "readout numbers in all"),
+    ):
+        if count > limit:
+            raise InputError(f"{count:,} {what} is past the limit of {limit:,}.")
 
 
 @dataclass(frozen=True)
@@ -24,33 +70,55 @@ class Dataset:
     """`(n,)` strings."""
     pair: np.ndarray
     """`(n,)` strings; rows with one non-empty label share their exogenous noise."""
+    sample: np.ndarray
+    """`(n,)` strings: each row's id, empty where it has none."""
+    labelled: np.ndarray
+    """`(n,)` booleans: the row's `experiment` was given, not inferred from its targets."""
     columns: tuple[str, ...] | None = None
     """The readout's column names, where it came from a table."""
 
     @classmethod
     def of(
         cls,
-        x: np.ndarray,
-        values: np.ndarray,
+        x: Any,
+        values: Any,
         *,
-        names: tuple[str, ...] | None = None,
-        targets: np.ndarray | None = None,
-        experiment: np.ndarray | None = None,
-        pair: np.ndarray | None = None,
-        columns: tuple[str, ...] | None = None,
+        names: Sequence[str] | None = None,
+        targets: Any = None,
+        experiment: Any = None,
+        pair: Any = None,
+        sample: Any = None,
+        columns: Sequence[str] | None = None,
     ) -> "Dataset":
-        """Without `experiment`, rows with the same targets form one."""
-        values = np.asarray(values, dtype=np.float64)
-        targets = ~np.isnan(values) if targets is None else targets | ~np.isnan(values)
-        if experiment is None:
-            experiment = np.unique(targets, axis=0, return_inverse=True)[1].reshape(-1)
+        """Validate arrays, lists or torch tensors. Rows with no `experiment` label and the same targets form one."""
+        x, values = _readout(x), _numbers(values, "values").astype(np.float64)
+        if values.ndim != 2 or not values.shape[1]:
+            raise InputError(f"values must have the shape (rows, variables), not {values.shape}.")
+        rows, count = values.shape
+        if len(x) != rows:
+            raise InputError(f"x has {len(x)} rows (shape {x.shape}) but values has {rows} (shape {values.shape}).")
+        check_size(rows=rows, variables=count, readout=math.prod(x.shape[1:]))
+        names = default_names(count) if names is None else _names(names, count, "variable", "values")
+        if columns is not None:
+            columns = _names(columns, math.prod(x.shape[1:]), "column", "x")
+        _check_readout(x, columns)
+        if (too_large := np.abs(values) > MAX_MAGNITUDE).any():
+            row, column = np.argwhere(too_large)[0]
+            raise InputError(
+                f"values[{row}, {column}] (variable {names[column]!r}) is {values[row, column]}; "
+                f"it must be finite and below {MAX_MAGNITUDE:g} in size, or NaN where the variable was left alone."
+            )
+        targets = ~np.isnan(values) if targets is None else _flags(targets, values.shape) | ~np.isnan(values)
+        labels = _labels(experiment, rows, "experiment")
         return cls(
-            names=names or default_names(values.shape[1]),
-            x=x[..., None] if x.ndim == 3 else x,
+            names=names,
+            x=x,
             values=values,
             targets=targets,
-            experiment=np.asarray(experiment).astype(str),
-            pair=np.full(len(x), "") if pair is None else np.asarray(pair).astype(str),
+            experiment=_label_the_rest(labels, labels != "", groups=np.packbits(targets, axis=1)),
+            pair=_labels(pair, rows, "pair"),
+            sample=_labels(sample, rows, "sample"),
+            labelled=labels != "",
             columns=columns,
         )
 
@@ -58,11 +126,159 @@ class Dataset:
     def empty(cls, names: tuple[str, ...]) -> "Dataset":
         return cls.of(np.empty((0, 0)), np.empty((0, len(names))), names=names)
 
+    @classmethod
+    def concatenate(cls, parts: Sequence["Dataset"]) -> "Dataset":
+        """The rows of one or more parts. Given labels are kept; experiments inferred in different parts stay apart."""
+        parts = [part for part in parts if len(part)] or parts[:1]
+        first = parts[0]
+        if len(parts) == 1:
+            return first
+        named = next((part for part in parts if part.columns is not None), first)
+        for part in parts:
+            named.check_compatible(part)
+        check_size(rows=sum(map(len, parts)), readout=first.x[0].size)
+        joined = {field: np.concatenate([getattr(part, field) for part in parts]) for field in _ROW_FIELDS}
+        origin = np.repeat(np.arange(len(parts)), [len(part) for part in parts])
+        groups = np.stack([origin, np.unique(joined["experiment"], return_inverse=True)[1]], axis=1)
+        joined["experiment"] = _label_the_rest(joined["experiment"], joined["labelled"], groups)
+        return cls(names=first.names, columns=named.columns, **joined)
+
+    def check_compatible(self, other: "Dataset") -> None:
+        """Refuse rows that cannot follow these: other variables, or another readout."""
+        if other.names != self.names:
+            raise InputError(f"The new rows have the variables {list(other.names)}, not {list(self.names)}.")
+        if not len(self) or not len(other):
+            return
+        if other.x.shape[1:] != self.x.shape[1:]:
+            raise InputError(
+                f"The new rows' readout has the shape {other.x.shape[1:]}, but earlier rows have {self.x.shape[1:]}."
+            )
+        if self.x.ndim == 4 and {self.x.dtype.name, other.x.dtype.name} == {"uint8", "uint16"}:
+            raise InputError(
+                f"The new pictures are {8 * other.x.itemsize}-bit, but earlier ones are {8 * self.x.itemsize}-bit."
+            )
+        if self.columns and other.columns and self.columns != other.columns:
+            for expected, found in zip(self.columns, other.columns, strict=True):
+                if name_key(expected) != name_key(found):
+                    raise InputError(f"The new rows have the readout column {found!r} in place of {expected!r}.")
+
+    def take(self, rows: np.ndarray | Sequence[int] | slice) -> "Dataset":
+        """The rows at these indices, or under this mask."""
+        return replace(self, **{field: getattr(self, field)[rows] for field in _ROW_FIELDS})
+
+    def with_variables(self, names: Sequence[str]) -> "Dataset":
+        """The same rows over `names`, in that order and spelling. A variable that is new here was left alone."""
+        check_size(variables=len(names))
+        check_names(names)
+        position = {name_key(name): index for index, name in enumerate(names)}
+        for name in self.names:
+            if name_key(name) not in position:
+                raise InputError(f"{name!r} is not one of the campaign's variables. {suggestion(name, names)}")
+        placed = [position[name_key(name)] for name in self.names]
+        values = np.full((len(self), len(names)), np.nan)
+        targets = np.zeros(values.shape, dtype=bool)
+        values[:, placed], targets[:, placed] = self.values, self.targets
+        return replace(self, names=tuple(names), values=values, targets=targets)
+
     def __len__(self) -> int:
         return len(self.x)
 
     def observed_columns(self) -> list[int] | None:
         """Each variable's own readout column, where every variable has one."""
-        position = {column.casefold(): index for index, column in enumerate(self.columns or ())}
-        found = [position[name.casefold()] for name in self.names if name.casefold() in position]
+        position = {name_key(column): index for index, column in enumerate(self.columns or ())}
+        found = [position[key] for key in map(name_key, self.names) if key in position]
         return found if len(found) == len(self.names) else None
+
+
+def _array(given: Any, what: str) -> np.ndarray:
+    if hasattr(given, "detach"):  # a torch tensor, perhaps on a GPU or with a gradient
+        given = given.detach().cpu()
+        given = (given.float() if "bfloat" in str(given.dtype) else given).numpy()
+    if np.ma.is_masked(given):
+        given = given.astype(np.float64).filled(np.nan)
+    try:
+        return np.asarray(given)
+    except ValueError as error:
+        raise InputError(f"{what} is not a rectangular array: its rows differ in shape.") from error
+
+
+def _numbers(given: Any, what: str) -> np.ndarray:
+    """A contiguous array of real numbers in native byte order, which torch can take."""
+    array = _array(given, what)
+    if array.dtype.kind == "O" and array.ndim:  # lists with None, and data frames of mixed types
+        try:
+            array = array.astype(np.float64)
+        except (TypeError, ValueError) as error:
+            raise InputError(f"{what} must hold numbers only: {error}.") from error
+    if array.dtype.kind not in "biuf" or not array.ndim:
+        found = f"an array of {array.dtype}" if array.ndim else type(given).__name__
+        raise InputError(f"{what} must be an array of real numbers, not {found}.")
+    dtype = np.uint8 if array.dtype.kind == "b" else np.float64 if array.itemsize > 8 else array.dtype.newbyteorder("=")
+    return np.ascontiguousarray(array, dtype=dtype)
+
+
+def _readout(given: Any) -> np.ndarray:
+    x = _numbers(given, "x")
+    if x.ndim > 4 or (len(x) and not x.size):
+        raise InputError(f"x must have the shape (rows, columns) or (rows, height, width, channels), not {x.shape}.")
+    if x.ndim == 4 and x.shape[3] > max(4, x.shape[1]) and x.shape[1] <= x.shape[2]:  # channels first, as in torch
+        return np.ascontiguousarray(np.moveaxis(x, 1, 3))
+    return x[..., None] if x.ndim in (1, 3) else x
+
+
+def _check_readout(x: np.ndarray, columns: tuple[str, ...] | None) -> None:
+    if x.dtype.kind != "f" or not x.size or (float(x.min()) >= -MAX_MAGNITUDE and float(x.max()) <= MAX_MAGNITUDE):
+        return
+    bad = ~(np.abs(x) <= min(MAX_MAGNITUDE, float(np.finfo(x.dtype).max)))
+    index = tuple(map(int, np.unravel_index(bad.argmax(), x.shape)))
+    column = f"pixel {index[1:3]}" if x.ndim == 4 else f"column {columns[index[1]] if columns else index[1]!r}"
+    raise InputError(
+        f"x has {'NaN' if np.isnan(x[index]) else x[index]} at row {index[0]}, {column}, counting from 0 "
+        f"({bad.sum():,} such in all). Readouts must be finite and below {MAX_MAGNITUDE:g} in size."
+    )
+
+
+def _flags(given: Any, shape: tuple[int, ...]) -> np.ndarray:
+    flags = _numbers(given, "targets")
+    if flags.shape != shape:
+        raise InputError(f"targets has the shape {flags.shape}, but values has {shape}.")
+    if not ((flags == 0) | (flags == 1)).all():
+        raise InputError("targets must hold true or false, one for each row and variable.")
+    return flags.astype(bool)
+
+
+def _text(array: np.ndarray) -> np.ndarray:
+    """Strings, with None and NaN as empty."""
+    if array.dtype.kind == "S":
+        return np.strings.decode(array, "utf-8", "replace")
+    if array.dtype.kind in "fO":
+        return np.where((array != array) | np.equal(array, np.array(None)), "", array.astype(str))
+    return array.astype(str)
+
+
+def _names(given: Sequence[str], count: int, what: str, owner: str) -> tuple[str, ...]:
+    array = _array(given, f"The list of {what} names")
+    if array.shape != (count,):
+        raise InputError(f"{owner} has {count} columns, but there are {array.size} {what} names.")
+    names = tuple(_text(array).tolist())
+    check_names(names, what)
+    return names
+
+
+def _labels(given: Any, rows: int, what: str) -> np.ndarray:
+    if given is None:
+        return np.full(rows, "")
+    labels = _array(given, what)
+    if labels.shape != (rows,):
+        raise InputError(f"{what} must hold one label for each of the {rows} rows, not the shape {labels.shape}.")
+    return _text(labels)
+
+
+def _label_the_rest(labels: np.ndarray, labelled: np.ndarray, groups: np.ndarray) -> np.ndarray:
+    """Give unlabelled rows a number for each distinct row of `groups`, avoiding the labels in use."""
+    if labelled.all():
+        return labels
+    inferred = np.unique(groups, axis=0, return_inverse=True)[1].reshape(-1).astype(str)
+    while np.isin(inferred[~labelled], labels[labelled]).any():
+        inferred = np.strings.add(inferred, "*")
+    return np.where(labelled, labels, inferred)

@@ -1,0 +1,82 @@
+"""`.npz` files."""
+
+import difflib
+import math
+import zipfile
+import zlib
+from collections.abc import Sequence
+from dataclasses import replace
+from pathlib import Path
+
+import numpy as np
+from numpy.lib import format as npy
+
+from biols.dataset import MAX_NUMBERS, Dataset, check_size, name_key
+from biols.errors import InputError
+
+KEYS = ("x", "values", "names", "experiment", "targets", "pair", "sample", "columns")
+
+
+def read_npz(path: Path, *, variables: Sequence[str] | None, columns: Sequence[str] | None) -> Dataset:
+    try:
+        with zipfile.ZipFile(path) as archive:
+            members = _members(archive)
+            for key, member in members.items():
+                _check_header(archive, member, key)
+            arrays = {key: npy.read_array(archive.open(member), allow_pickle=False) for key, member in members.items()}
+    except InputError:
+        raise
+    except (zipfile.BadZipFile, zlib.error, EOFError, ValueError, RuntimeError) as error:
+        raise InputError(f"This is not a readable .npz archive ({error}). Save it with numpy.savez.") from error
+
+    x = arrays.pop("x")
+    values = arrays.pop("values") if "values" in arrays else np.full(arrays["targets"].shape, np.nan)
+    if variables is not None and "names" not in arrays:
+        arrays["names"] = np.array(variables)
+    data = Dataset.of(x, values, **arrays)  # type: ignore[arg-type]
+    if variables is not None:
+        data = data.with_variables(variables)
+    return _in_order(data, columns) if columns and data.columns else data
+
+
+def _members(archive: zipfile.ZipFile) -> dict[str, zipfile.ZipInfo]:
+    """The arrays to read. Others may travel in the archive, unless they look like a slip for a known key."""
+    found = {member.filename.removesuffix(".npy"): member for member in archive.infolist()}
+    members = {key.lower(): member for key, member in found.items() if key.lower() in KEYS}
+    members |= {key: member for key, member in found.items() if key in KEYS}
+    absent = [key for key in KEYS if key not in members]
+    for key in found:
+        if nearest := difflib.get_close_matches(key.lower(), absent, n=1, cutoff=0.85):
+            raise InputError(f"Unknown array {key!r}. Did you mean {nearest[0]!r}?")
+    for key in ("x", "targets" if "targets" in members else "values"):
+        if key not in members:
+            raise InputError(f"There is no array named {key!r}; the archive has {list(found)[:20]}.")
+    return members
+
+
+def _check_header(archive: zipfile.ZipFile, member: zipfile.ZipInfo, key: str) -> None:
+    """Refuse pickles and oversize arrays from their first bytes, before anything is inflated."""
+    with archive.open(member) as file:
+        read_header = npy.read_array_header_1_0 if npy.read_magic(file) == (1, 0) else npy.read_array_header_2_0
+        shape, _, dtype = read_header(file)
+    if dtype.hasobject:
+        raise InputError(
+            f"{key!r} holds pickled Python objects, which are never loaded. Save it as numbers or with .astype(str)."
+        )
+    rows, width = (shape or (1,))[0], math.prod(shape[1:])
+    if key == "x":
+        check_size(rows=rows, readout=width)
+    else:
+        check_size(rows=rows, variables=width)
+    size = rows * width * dtype.itemsize
+    if size > 8 * MAX_NUMBERS:
+        raise InputError(f"{key!r} takes {size:,} bytes, past the limit of {8 * MAX_NUMBERS:,}.")
+    if size > member.file_size:
+        raise InputError(f"{key!r} is cut short: its shape is {shape}, but it has only {member.file_size:,} bytes.")
+
+
+def _in_order(data: Dataset, columns: Sequence[str]) -> Dataset:
+    position = {name_key(column): index for index, column in enumerate(data.columns or ())}
+    if different := sorted(position.keys() ^ set(map(name_key, columns))):
+        raise InputError(f"The readout columns differ from the campaign's in {different[:10]}.")
+    return replace(data, x=data.x[:, [position[name_key(column)] for column in columns]], columns=tuple(columns))

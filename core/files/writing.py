@@ -1,0 +1,75 @@
+"""Files that are replaced whole or not at all, and CSV that a spreadsheet opens safely."""
+
+import csv
+import io
+import math
+import os
+import uuid
+from collections.abc import Iterable, Sequence
+from pathlib import Path
+
+import numpy as np
+
+from biols.design import Experiment
+
+FORMULA_STARTS = ("=", "+", "-", "@")
+
+
+def atomic_write(path: str | Path, data: bytes) -> None:
+    """Replace `path` durably, making its folder. A kill can leave a `.*.tmp` file beside it, never a partial one."""
+    path = Path(path)
+    path.parent.mkdir(parents=True, exist_ok=True)
+    temporary = path.with_name(f".{uuid.uuid4().hex}.tmp")
+    try:
+        with temporary.open("xb") as file:
+            file.write(data)
+            file.flush()
+            os.fsync(file.fileno())
+        temporary.replace(path)
+    finally:
+        temporary.unlink(missing_ok=True)
+    if os.name == "posix":  # the rename survives a power cut only once the folder is synced
+        folder = os.open(path.parent, os.O_RDONLY)
+        try:
+            os.fsync(folder)
+        finally:
+            os.close(folder)
+
+
+def write_csv(path: str | Path, header: Sequence[str], rows: Iterable[Iterable[object]]) -> None:
+    """Pass numbers as numbers: they read back exactly, None and NaN are blank, and text never becomes a formula."""
+    atomic_write(path, _csv_text(header, rows).encode())
+
+
+def write_sheet(path: str | Path, experiment: Experiment) -> None:
+    """The table that a lab fills in: `sample`, `experiment` and a `do(NAME)` column for every variable."""
+    header = ["sample", "experiment", *(f"do({name})" for name in experiment.names)]
+    labelled = zip(sample_ids(experiment), experiment.values.tolist(), strict=True)
+    text = _csv_text(header, ([sample, experiment.id, *values] for sample, values in labelled))
+    atomic_write(path, text.encode("ascii" if text.isascii() else "utf-8-sig"))  # Excel needs the mark to see UTF-8
+
+
+def sample_ids(experiment: Experiment) -> list[str]:
+    """The sheet's `sample` column, padded so that sorting it as text keeps the rows' order."""
+    count = len(experiment.values)
+    return [f"{experiment.id}-{row:0{len(str(count))}}" for row in range(1, count + 1)]
+
+
+def _csv_text(header: Sequence[str], rows: Iterable[Iterable[object]]) -> str:
+    text = io.StringIO()
+    writer = csv.writer(text)
+    writer.writerow(map(_cell, header))
+    writer.writerows(map(_cell, row) for row in rows)
+    return text.getvalue()
+
+
+def _cell(value: object) -> object:
+    if isinstance(value, np.generic):
+        value = value.item()
+    if isinstance(value, bool):
+        return str(value).lower()
+    if isinstance(value, float) and math.isnan(value):
+        return None
+    if isinstance(value, str) and value.lstrip().startswith(FORMULA_STARTS):
+        return f"'{value}"
+    return value
