@@ -1,25 +1,42 @@
-"""What every readout offers: a map from latents to what is seen, and one back."""
+"""What every readout offers: a map from what is seen to features that are linear in the latents, and one back."""
+
+from dataclasses import dataclass
 
 import torch
 
 
 class Readout(torch.nn.Module):
-    """A fitted readout, with latents in the user's units.
-
-    It is stored as its `state_dict` beside `arguments`, the JSON keywords that construct one of the same shape.
-    """
+    """A fitted readout. It is stored as its `state_dict` beside `arguments`, the JSON keywords of its constructor."""
 
     kind: str
     arguments: dict[str, object]
 
     def encode(self, x: torch.Tensor) -> torch.Tensor:
-        """`(n, ...)` readouts of any dtype to `(n, d)` float64 latents."""
+        """`(n, ...)` readouts of any dtype to `(n, k)` float64 features."""
         raise NotImplementedError
 
-    def decode(self, z: torch.Tensor) -> torch.Tensor:
-        """`(n, d)` latents to the `(n, ...)` expected readout."""
+    def decode(self, features: torch.Tensor) -> torch.Tensor:
+        """`(n, k)` features to the `(n, ...)` expected readout."""
         raise NotImplementedError
 
     def deviation(self) -> torch.Tensor:
         """The readout's noise around `decode`, one deviation per column or pixel."""
         raise NotImplementedError
+
+
+@dataclass(frozen=True)
+class Reading:
+    """A readout applied to the data. The sampler learns the affine map from `features` to the latents."""
+
+    readout: Readout
+    features: torch.Tensor
+    """`(n, k)` float64."""
+    weights: torch.Tensor | None = None
+    """`(n,)`, at most 1: how much each row counts."""
+    noise: torch.Tensor | None = None
+    """`(k, k)` covariance of the features' error that is independent from row to row; None where it is unknown."""
+    error: torch.Tensor | None = None
+    """`(d,)` each variable's root mean square error that may be systematic, in the user's units."""
+    visible_low: torch.Tensor | None = None
+    visible_high: torch.Tensor | None = None
+    """`(d,)` the values beyond which the readout saturates."""

@@ -1,0 +1,30 @@
+"""Seeded float64 draws on one device."""
+
+import torch
+from torch import Tensor
+
+
+class Randomness:
+    def __init__(self, seed: int, device: torch.device) -> None:
+        self.device = device
+        self.generator = torch.Generator(device).manual_seed(seed)
+
+    def uniform(self, *shape: int) -> Tensor:
+        return torch.rand(shape, generator=self.generator, device=self.device, dtype=torch.float64)
+
+    def normal(self, *shape: int) -> Tensor:
+        return torch.randn(shape, generator=self.generator, device=self.device, dtype=torch.float64)
+
+    def gumbel(self, *shape: int) -> Tensor:
+        return -(-self.uniform(*shape).clamp(min=1e-300).log()).log()
+
+    def gamma(self, shape: Tensor, rate: Tensor | float = 1.0) -> Tensor:
+        # torch.distributions.Gamma wraps this function but takes no generator.
+        return torch._standard_gamma(shape.contiguous(), generator=self.generator).clamp(min=1e-12) / rate
+
+    def categorical(self, logits: Tensor) -> Tensor:
+        """An index along the last axis."""
+        return (logits + self.gumbel(*logits.shape)).argmax(-1)
+
+    def bernoulli(self, probability: Tensor) -> Tensor:
+        return self.uniform(*probability.shape) < probability
