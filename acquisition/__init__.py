@@ -1,0 +1,8 @@
+"""Choosing experiments: the plug-in contract, the built-in acquisitions, and the search over designs."""
+
+from biols.acquisition.contract import Acquisition, choose
+from biols.acquisition.designs import Designs
+from biols.acquisition.registry import make_acquisition
+from biols.design import Design, DesignSpace
+
+__all__ = ["Acquisition", "Design", "DesignSpace", "Designs", "choose", "make_acquisition"]

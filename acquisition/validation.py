@@ -1,0 +1,64 @@
+"""Checks on what an acquisition returns, with messages that name the likely cause."""
+
+import numpy as np
+import torch
+
+from biols.acquisition.designs import Designs
+from biols.design import Design, DesignSpace
+from biols.errors import InputError
+
+FARTHEST_MEAN = 6
+"""A Gaussian this many deviations outside the range has no value inside it."""
+
+
+def valid_scores(name: str, scores: object, designs: Designs) -> torch.Tensor:
+    """What `name.score` returned, as a `(c,)` float64 tensor that keeps its gradient."""
+    if not isinstance(scores, torch.Tensor | np.ndarray | list | tuple | float | int | np.number):
+        raise InputError(f"{name}.score returned {type(scores).__name__}, not an array. Is a return statement missing?")
+    if isinstance(scores, np.ndarray):
+        scores = scores.copy()  # torch refuses negative strides and warns of read-only arrays
+    found = torch.as_tensor(scores, dtype=torch.float64, device=designs.mean.device)
+    if found.shape != (len(designs),):
+        causes = {0: "Was it summed over designs too?", 1: "Was it summed over designs instead of variables?"}
+        cause = causes.get(found.ndim, "Sum or average over variables and draws.")
+        raise InputError(f"{name}.score returned shape {tuple(found.shape)}; expected ({len(designs)},). {cause}")
+    broken = found.isnan() | found.isposinf()
+    if broken.any():
+        if designs.targets[broken].any():
+            cause = "Look for 0/0 or log(0): deviation is 0 off the targets, and clamped_rows starts at 0."
+        else:
+            cause = "That is the design with no targets: is something divided by their number?"
+        raise InputError(f"{name}.score returned NaN or infinity for {int(broken.sum())} of {len(found)}. {cause}")
+    return found
+
+
+def valid_design(name: str, design: object, space: DesignSpace) -> Design:
+    """What `name.propose` returned, in numpy, with zeros off the targets."""
+    if not isinstance(design, Design):
+        raise InputError(f"{name}.propose returned {type(design).__name__}; expected Design(targets, mean, deviation).")
+    parts = {field: getattr(design, field) for field in ("targets", "mean", "deviation")}
+    arrays = {field: np.array(part.tolist() if torch.is_tensor(part) else part) for field, part in parts.items()}
+    for field, array in arrays.items():
+        if array.shape != (len(space.names),):
+            raise InputError(
+                f"{name}.propose returned {field} of shape {array.shape}; expected ({len(space.names)},): "
+                "one entry for every variable, not only for the targets."
+            )
+    targets = arrays["targets"]
+    if targets.dtype != bool:
+        raise InputError(f"{name}.propose returned targets of type {targets.dtype}; expected booleans, not indices.")
+    if targets.sum() > space.max_targets:
+        raise InputError(f"{name}.propose chose {targets.sum()} targets, and max_targets is {space.max_targets}.")
+    mean, deviation = (np.where(targets, arrays[field], 0.0) for field in ("mean", "deviation"))
+    for index in np.flatnonzero(targets):
+        limits = space.limits[index]
+        chosen = f"{name}.propose gave {space.names[index]!r} mean {mean[index]:g} and deviation {deviation[index]:g}"
+        if not (np.isfinite(mean[index]) and 0 <= deviation[index] < np.inf):
+            raise InputError(f"{chosen}; both must be finite, not NaN, and the deviation at least 0.")
+        margin = FARTHEST_MEAN * deviation[index] + 1e-9 * max(abs(limits.low), abs(limits.high))
+        if not limits.low - margin <= mean[index] <= limits.high + margin:
+            raise InputError(
+                f"{chosen}, outside its range [{limits.low:g}, {limits.high:g}]. Values are in the user's units: "
+                "see space.low and space.high."
+            )
+    return Design(targets, mean, deviation, str(design.reason) or f"{name} proposed it.")
