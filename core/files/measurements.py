@@ -1,0 +1,154 @@
+"""From a table's cells to a `Dataset`."""
+
+import logging
+from collections.abc import Sequence
+from pathlib import Path
+
+import numpy as np
+
+from biols.dataset import Dataset, check_names, check_size, name_key
+from biols.errors import InputError, suggestion
+from biols.files.numerals import MISSING, matches
+from biols.files.roles import DO, Roles, assign_roles
+from biols.files.table import Table
+from biols.files.tables import read_table
+
+_SUMMARY = r"(?i)(grand |sub)?(totals?|sum|summe|mean|average|avg|median|std|stdev|sd)\W*"
+_log = logging.getLogger("biols.files")
+
+
+def read_measurements(
+    path: Path,
+    *,
+    variables: Sequence[str] | None,
+    columns: Sequence[str] | None,
+    readout: Sequence[str],
+    ignore: Sequence[str],
+) -> Dataset:
+    known = set(map(name_key, columns or ()))
+
+    def is_header(keys: list[str]) -> bool:
+        wide = sum(map(bool, keys)) > 2  # "Targets, raf" above the table is a note
+        return any(map(DO.fullmatch, keys)) or (wide and "targets" in keys) or bool(known and known <= set(keys))
+
+    table = read_table(path, is_header)
+    all_rows = table.rows
+    table = _without_notes(table)
+    if not len(table):
+        raise InputError("There are no rows under the header.")
+    _refuse_summary_rows(table)
+    roles = assign_roles(table, variables=variables or (), columns=columns or (), readout=readout, ignore=ignore)
+    table = table.without(table.blank_rows(roles.readout or [roles.labels["image"]]))
+    if not len(table):
+        raise InputError("The readout is empty in every row.")
+
+    columns = columns or [table.header[column] for column in roles.readout] or None
+    names = _variables(variables, roles, columns)
+    values, targets = _interventions(table, roles, names)
+    labels = {role: _labels(table, roles, role) for role in ("experiment", "pair", "sample")}
+    x = _readout(table, roles, path.parent)
+    _report_left_out(path, table, roles, np.setdiff1d(all_rows, table.rows))
+    del table  # the cells take more memory than the copy that Dataset.of makes
+    return Dataset.of(x, values, names=names, targets=targets, columns=columns, **labels)
+
+
+def _without_notes(table: Table) -> Table:
+    """Drop rows with nothing but words in the first cell, such as a footer."""
+    if len(table.header) < 3:
+        return table
+    lone = table.blank_rows(range(1, len(table.header)))
+    return table.without(lone[table.numerals(0).unreadable[lone]]) if len(lone) else table
+
+
+def _refuse_summary_rows(table: Table) -> None:
+    for column, cells in enumerate(table.columns[:3]):
+        if cells.type == "string" and name_key(table.header[column]) != "targets":
+            summary = matches(cells, _SUMMARY)
+            if summary.sum() < len(table) / 2:
+                table.refuse(column, summary, "marks a summary row, not a measurement. Delete the row.")
+
+
+def _variables(given: Sequence[str] | None, roles: Roles, columns: Sequence[str] | None) -> Sequence[str]:
+    names = given or list(roles.do) or columns
+    if not names:
+        raise InputError("No variable is named. Add a do(NAME) column for each one, or set design.variables.")
+    try:
+        check_size(variables=len(names))
+    except InputError as error:
+        if given or roles.do:
+            raise
+        raise InputError(f"{error} With no do(NAME) column, every readout column is taken as a variable.") from error
+    check_names(list(roles.do), "do()")
+    return names
+
+
+def _interventions(table: Table, roles: Roles, names: Sequence[str]) -> tuple[np.ndarray, np.ndarray]:
+    position = {name_key(name): index for index, name in enumerate(names)}
+    values = np.full((len(table), len(names)), np.nan)
+    for name, column in roles.do.items():
+        if name_key(name) not in position:
+            raise InputError(f"column {table.header[column]!r} names an unknown variable. {suggestion(name, names)}")
+        advice = "Leave it blank where the variable was left alone."
+        values[:, position[name_key(name)]] = table.numbers(column, advice=advice)
+
+    targets = np.zeros(values.shape, dtype=bool)
+    if (listing := roles.labels.get("targets")) is not None:
+        parsed: dict[str, list[int]] = {}
+        for row, cell in enumerate(table.text(listing)):
+            if cell not in parsed:
+                parsed[cell] = _targets(cell, position, names, place=table.place(row, listing))
+            targets[row, parsed[cell]] = True
+    return values, targets
+
+
+def _targets(cell: str, position: dict[str, int], names: Sequence[str], *, place: str) -> list[int]:
+    """Split at each `+`, but keep together the longest run that is a name, such as CD4+."""
+    if name_key(cell) in MISSING and name_key(cell) not in position:
+        return []
+    pieces, found = cell.split("+"), []
+    longest = 1 + max(name.count("+") for name in names)
+    while pieces:
+        runs = (length for length in range(longest, 0, -1) if name_key("+".join(pieces[:length])) in position)
+        if length := next(runs, 0):
+            found.append(position[name_key("+".join(pieces[:length]))])
+        elif unknown := pieces[0].strip():
+            raise InputError(f"{place}: {unknown!r} is not a variable; join names with +. {suggestion(unknown, names)}")
+        del pieces[: length or 1]
+    return found
+
+
+def _labels(table: Table, roles: Roles, role: str) -> list[str] | None:
+    if role not in roles.labels:
+        return None
+    cells = table.text(roles.labels[role])
+    if role == "experiment":
+        spelling: dict[str, str] = {}
+        unified = {cell: spelling.setdefault(name_key(cell), cell) for cell in dict.fromkeys(cells)}
+        return [unified[cell] for cell in cells]
+    return ["" if cell.casefold() in MISSING else cell for cell in cells]
+
+
+def _readout(table: Table, roles: Roles, folder: Path) -> np.ndarray:
+    if not roles.readout:
+        from biols.files.pictures import read_pictures  # the codecs are slow to import
+
+        return read_pictures(table, roles.labels["image"], folder)
+    by_column = np.empty((len(roles.readout), len(table)))
+    for numbers, column in zip(by_column, roles.readout, strict=True):
+        numbers[:] = table.numbers(column, advice="Correct it, or name the column in data.ignore.")
+        table.refuse(
+            column, np.isnan(numbers), "is a missing value. Fill it, delete the row, or name the column in data.ignore."
+        )
+    return by_column.T
+
+
+def _report_left_out(path: Path, table: Table, roles: Roles, rows: np.ndarray) -> None:
+    if roles.left_out:
+        columns = [f"{table.header[column] or column + 1!r} ({why})" for column, why in roles.left_out.items()]
+        _log.warning("%s: columns left out of the readout: %s.", path, _listed(columns))
+    if len(rows):
+        _log.warning("%s: rows left out because they have no readout: %s.", path, _listed(list(map(str, rows))))
+
+
+def _listed(items: list[str], most: int = 12) -> str:
+    return ", ".join(items[:most]) + (f" and {len(items) - most:,} more" if len(items) > most else "")

@@ -1,0 +1,31 @@
+"""Parquet files."""
+
+from pathlib import Path
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.parquet
+
+from biols.errors import InputError
+from biols.files.table import Table, check_table_size
+
+
+def read_parquet(path: Path) -> Table:
+    try:
+        with pyarrow.parquet.ParquetFile(path) as file:
+            check_table_size(file.metadata.num_rows, file.metadata.num_columns)
+            for field in file.schema_arrow:
+                if pa.types.is_nested(field.type):
+                    raise InputError(f"column {field.name!r} holds {field.type}. Give each number its own column.")
+            table = file.read()
+        return Table.of(table.column_names, map(_cells, table.columns), np.arange(len(table)) + 1)
+    except pa.ArrowException as error:
+        raise InputError(f"This is not a readable Parquet file ({error}).") from error
+
+
+def _cells(column: pa.ChunkedArray) -> pa.Array:
+    if pa.types.is_floating(column.type) or pa.types.is_integer(column.type):
+        return column.combine_chunks()
+    if pa.types.is_decimal(column.type):
+        return column.cast(pa.string()).cast(pa.float64()).combine_chunks()  # the direct cast is off in the last bit
+    return column.cast(pa.string()).fill_null("").combine_chunks()

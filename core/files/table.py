@@ -1,0 +1,157 @@
+"""A table of cells under a header, whichever format it came in."""
+
+import re
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from biols.dataset import MAX_MAGNITUDE, check_size, name_key
+from biols.errors import InputError
+from biols.files.numerals import NUMBER, Numerals, decimal_mark, read_numerals
+from biols.files.writing import FORMULA_STARTS
+
+MAX_COLUMNS = 100_000
+HEADER_WITHIN = 500
+"""Rows that are searched for the header."""
+
+HeaderTest = Callable[[list[str]], bool]
+"""Given the `name_key` of each of a row's cells, says whether that row is surely the header."""
+
+is_number = re.compile(NUMBER).fullmatch
+
+
+@dataclass(frozen=True)
+class Table:
+    """Rows and columns are addressed by index; `rows` holds each row's number as a spreadsheet shows it."""
+
+    header: tuple[str, ...]
+    columns: tuple[pa.Array, ...]
+    """Trimmed strings, or numbers where the format stores them as such."""
+    rows: np.ndarray
+    usual_mark: str = "."
+    """The decimal mark to assume where no cell proves one."""
+
+    @classmethod
+    def of(
+        cls, header: Sequence[str], columns: Iterable[pa.Array], rows: np.ndarray, *, usual_mark: str = "."
+    ) -> "Table":
+        """Trim the cells; drop empty rows, repeats of the header, and columns with neither name nor content."""
+        trimmed = (pc.utf8_trim_whitespace(cells) if pa.types.is_string(cells.type) else cells for cells in columns)
+        kept = [
+            (_unescaped(" ".join(name.replace("\ufeff", "").split())), cells)
+            for name, cells in zip(header, trimmed, strict=True)
+            if name.strip() or not _blank(cells).all()
+        ]
+        table = cls(tuple(name for name, _ in kept), tuple(cells for _, cells in kept), rows, usual_mark)
+        every = range(len(kept))
+        repeats = table._rows_where(every, lambda column, cells: _equal(cells, table.header[column]))
+        return table.without(np.union1d(table.blank_rows(every), repeats))
+
+    def __len__(self) -> int:
+        return len(self.rows)
+
+    def blank_rows(self, columns: Iterable[int]) -> np.ndarray:
+        """The rows that have nothing in any of these columns."""
+        return self._rows_where(columns, lambda _, cells: _blank(cells))
+
+    def without(self, rows: np.ndarray) -> "Table":
+        if not len(rows):
+            return self
+        kept = np.delete(np.arange(len(self)), rows)
+        in_one_run = len(kept) and kept[-1] - kept[0] + 1 == len(kept)
+        select = (lambda cells: cells[kept[0] : kept[-1] + 1]) if in_one_run else (lambda cells: cells.take(kept))
+        return Table(self.header, tuple(map(select, self.columns)), self.rows[kept], self.usual_mark)
+
+    def text(self, column: int) -> list[str]:
+        return [_unescaped(cell or "") for cell in pc.cast(self.columns[column], pa.string()).to_pylist()]
+
+    def numerals(self, column: int) -> Numerals:
+        return read_numerals(self.columns[column], table_mark=self._mark)
+
+    def numbers(self, column: int, *, advice: str = "") -> np.ndarray:
+        """Finite float64 numbers, with NaN for missing cells; anything else is refused by row and column."""
+        numerals = self.numerals(column)
+        self.refuse(column, numerals.unreadable, f"is not a number. {advice}")
+        self.refuse(
+            column,
+            numerals.ambiguous,
+            "is ambiguous: the mark may be decimal or may group thousands. Save the numbers with one decimal mark "
+            "and no thousands separator.",
+        )
+        self.refuse(column, np.abs(numerals.values) > MAX_MAGNITUDE, "is infinite or too large.")
+        return numerals.values
+
+    def place(self, row: int, column: int) -> str:
+        name = repr(self.header[column]) if self.header[column] else f"{column + 1} (unnamed)"
+        return f"row {self.rows[row]}, column {name}"
+
+    def refuse(self, column: int, rows: np.ndarray, complaint: str) -> None:
+        """Raise for the first of the rows under this mask, if there is one."""
+        if rows.any():
+            row = int(rows.argmax())
+            cell = self.text(column)[row]
+            shown = repr(cell[:60]) if cell else "the empty cell"
+            raise InputError(f"{self.place(row, column)}: {shown} {complaint}".rstrip())
+
+    @cached_property
+    def _mark(self) -> str | None:
+        first_rows = [cells[:100] for cells in self.columns[:2000] if pa.types.is_string(cells.type)]
+        return decimal_mark(pa.chunked_array(first_rows, pa.string()).combine_chunks(), default=self.usual_mark)
+
+    def _rows_where(self, columns: Iterable[int], test: Callable[[int, pa.Array], np.ndarray]) -> np.ndarray:
+        rows = np.arange(len(self))
+        for column in columns:
+            if not len(rows):
+                break
+            rows = rows[test(column, self.columns[column].take(rows))]
+        return rows
+
+
+def check_table_size(rows: int, columns: int) -> None:
+    if columns > MAX_COLUMNS:
+        raise InputError(f"{columns:,} columns is past the limit of {MAX_COLUMNS:,} for a table. Use an .npz file.")
+    check_size(rows=rows, readout=columns)
+
+
+def find_header(rows: Sequence[Sequence[str]], is_header: HeaderTest) -> tuple[int | None, bool]:
+    """The header's index among a file's first rows, and whether `is_header` vouches for it.
+
+    Failing that test, it is the first row with the most words, among rows of words that span most of the table.
+    """
+    for index, row in enumerate(rows):
+        if is_header([name_key(cell) for cell in row]):
+            return index, True
+    filled = [[cell.strip() for cell in row if cell.strip()] for row in rows]
+    widest = max(map(len, filled), default=0)
+    best, most = None, 0
+    for index, cells in enumerate(filled):
+        words = sum(not is_number(cell) for cell in cells)
+        spans_the_table = 2 * len(cells) > widest
+        if spans_the_table and 2 * words <= len(cells):
+            break  # the data has begun, and no row of it may be skipped as a title
+        if spans_the_table and words > most:
+            best, most = index, words
+    return best, False
+
+
+def no_header() -> InputError:
+    return InputError("No header was found. The table needs a row of column names above its data.")
+
+
+def _blank(cells: pa.Array) -> np.ndarray:
+    if pa.types.is_string(cells.type):
+        return _equal(cells, "")
+    return pc.is_null(cells, nan_is_null=True).to_numpy(zero_copy_only=False)
+
+
+def _equal(cells: pa.Array, text: str) -> np.ndarray:
+    return pc.equal(pc.cast(cells, pa.string()), text).fill_null(not text).to_numpy(zero_copy_only=False)
+
+
+def _unescaped(cell: str) -> str:
+    """Undo the apostrophe with which `write_csv` keeps text from becoming a formula."""
+    return cell[1:] if cell.startswith("'") and cell[1:].startswith(FORMULA_STARTS) else cell

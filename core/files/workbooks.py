@@ -1,0 +1,98 @@
+"""Excel workbooks."""
+
+import re
+import zipfile
+import zlib
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+from python_calamine import (
+    CalamineError,
+    CalamineSheet,
+    CalamineWorkbook,
+    CellError,
+    SheetTypeEnum,
+    SheetVisibleEnum,
+)
+
+from biols.errors import InputError
+from biols.files.table import HEADER_WITHIN, HeaderTest, Table, check_table_size, find_header, no_header
+
+MAX_CELLS = 50_000_000
+"""In the rectangle that a sheet spans, which calamine allocates whole."""
+MAX_INFLATED_BYTES = 2_000_000_000
+
+
+def read_workbook(path: Path, is_header: HeaderTest) -> Table:
+    """Read the one visible sheet that holds a table."""
+    try:
+        _check_size(path)
+        with CalamineWorkbook.from_path(path) as workbook:
+            sheets = [
+                workbook.get_sheet_by_name(sheet.name)
+                for sheet in workbook.sheets_metadata
+                if sheet.typ == SheetTypeEnum.WorkSheet and sheet.visible == SheetVisibleEnum.Visible
+            ]
+    except (zipfile.BadZipFile, zlib.error, CalamineError) as error:
+        raise InputError(f"This is not a readable .xlsx workbook, or it has a password ({error}).") from error
+
+    tables = []
+    for sheet in sheets:
+        head = [list(map(_text, row)) for row in sheet.to_python(skip_empty_area=False, nrows=HEADER_WITHIN)]
+        index, certain = find_header(head, is_header)
+        if index is not None and sheet.end is not None and sheet.end[0] > index:
+            tables.append((sheet, head[index], index, certain))
+    tables = [table for table in tables if table[-1]] or tables
+    if not tables:
+        raise no_header()
+    if len(tables) > 1:
+        names = ", ".join(repr(sheet.name) for sheet, *_ in tables)
+        raise InputError(f"Several sheets hold a table ({names}). Save each one as its own file.")
+    sheet, header, index, _ = tables[0]
+    check_table_size(sheet.height, sheet.width)
+    body = _cells(sheet)[index + 1 :]
+    return Table.of(header, map(_column, zip(*body, strict=True)), np.arange(len(body)) + index + 2)
+
+
+def _check_size(path: Path) -> None:
+    with zipfile.ZipFile(path) as archive:
+        parts = [part for part in archive.infolist() if part.filename.endswith(".xml")]
+        if (size := sum(part.file_size for part in parts)) > MAX_INFLATED_BYTES:
+            raise InputError(f"The workbook inflates to {size:,} bytes, past the limit of {MAX_INFLATED_BYTES:,}.")
+        for part in parts:
+            with archive.open(part) as file:
+                corner = re.search(rb'dimension ref="\w+:([A-Z]+)(\d+)"', file.read(4096))
+            if corner:
+                width = sum((letter - ord("A") + 1) * 26**place for place, letter in enumerate(corner[1][::-1]))
+                if width * int(corner[2]) > MAX_CELLS:
+                    raise InputError(
+                        f"A sheet reaches to cell {(corner[1] + corner[2]).decode()}, past the limit of {MAX_CELLS:,} "
+                        "cells. Delete stray cells, or save the table as CSV."
+                    )
+
+
+def _cells(sheet: CalamineSheet) -> list[list[Any]]:
+    """A value in cells merged down a column belongs to each of their rows."""
+    rows = sheet.to_python(skip_empty_area=False, preserve_errors=True)
+    for (top, left), (bottom, _) in sheet.merged_cell_ranges or ():
+        for row in rows[top + 1 : bottom + 1]:
+            if left < len(row):
+                row[left] = rows[top][left]
+    return rows
+
+
+def _column(cells: tuple[Any, ...]) -> pa.Array:
+    if all(type(cell) is float or cell == "" for cell in cells):
+        return pa.array([None if cell == "" else cell for cell in cells], pa.float64())
+    return pa.array(map(_text, cells), pa.string())
+
+
+def _text(cell: Any) -> str:
+    if isinstance(cell, CellError):
+        return cell.value
+    if isinstance(cell, float):
+        text = repr(cell).removesuffix(".0")
+        return text + "0" if re.search(r"\.\d\d\d$", text) else text  # 1.234 as text could mean 1234
+    return str(cell)
