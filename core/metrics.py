@@ -38,7 +38,10 @@ def weight_mse(mean_weights: np.ndarray, true_weights: np.ndarray) -> float:
 
 
 def mcc(z: np.ndarray, true_z: np.ndarray) -> float:
-    """Mean absolute correlation of `(n, d)` latents under their best one-to-one matching; a constant one scores 0."""
+    """Mean absolute correlation of `(n, d)` latents under their best one-to-one matching.
+
+    A latent that is constant, or NaN because it is not identified, scores 0.
+    """
     from scipy.optimize import linear_sum_assignment  # slow to import, and only this needs it
 
     correlation = np.abs(_unit_columns(z).T @ _unit_columns(true_z))
@@ -59,4 +62,4 @@ def _counts_by_threshold(probabilities: np.ndarray, true_adjacency: np.ndarray) 
 def _unit_columns(z: np.ndarray) -> np.ndarray:
     centred = z - z.mean(axis=0, dtype=np.float64)
     length = np.linalg.norm(centred, axis=0)
-    return centred / np.where(length == 0, 1, length)
+    return np.divide(centred, length, out=np.zeros_like(centred), where=length > 0)

@@ -1,6 +1,8 @@
 """Checks of an environment against its contract; each failure is an `InputError` that names the likely cause."""
 
 import math
+import traceback
+from pathlib import Path
 
 import numpy as np
 
@@ -30,8 +32,7 @@ def check_environment(environment: Environment) -> None:
         )
     if np.array_equal(first, query(unset, seed=2)):
         raise InputError(f"{name}.query gave the same rows for two seeds. Draw its noise from the seed it is given.")
-    if query(unset[:1]).shape[1:] != first.shape[1:]:
-        raise InputError(f"{name}.query gives a single row another shape than {first.shape[1:]}. Is there a squeeze()?")
+    query(unset[:1])  # a squeeze() shows only with a single row
     responds = False
     for index, limits in enumerate(environment.limits):
         values = unset.copy()
@@ -46,7 +47,7 @@ def check_environment(environment: Environment) -> None:
     if not responds:
         raise InputError(f"{name}.query gave the same rows whichever variable was set. Does it read values?")
     if not np.array_equal(first, query(unset, world=unpack(pack(environment)))):
-        raise InputError(f"A copy of {name} answers differently. Does a query change the object, or a global?")
+        raise InputError(f"A copy of {name} answers differently. Does copying it lose part of its state?")
     z = environment.observe(unset, 1)[1]
     if z is not None and (np.shape(z) != unset.shape or not np.isfinite(z).all()):
         raise InputError(f"{name}.observe must return finite latents of shape {unset.shape}, not {np.shape(z)}.")
@@ -81,7 +82,9 @@ def run_block(environment: Environment, block: Block) -> np.ndarray:
         answer = environment.query_block(block)
         x = np.asarray(answer)
     except Exception as error:
-        raise InputError(f"{method} failed: {type(error).__name__}: {error}") from error
+        frame = traceback.extract_tb(error.__traceback__)[-1]
+        place = f"{Path(frame.filename).name}, line {frame.lineno}"
+        raise InputError(f"{method} failed: {type(error).__name__}: {error} ({place})") from error
     if x.dtype.kind not in "buif":
         raise InputError(f"{method} must return an array of numbers, not {type(answer).__name__} of type {x.dtype}.")
     if not 2 <= x.ndim <= 4 or len(x) != n or not x.size:

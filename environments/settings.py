@@ -1,5 +1,6 @@
 """The `[environment]` table of a campaign file."""
 
+import re
 from typing import Annotated, Any, Literal, Self
 
 from pydantic import Field, NonNegativeFloat, PositiveFloat, model_validator
@@ -65,7 +66,9 @@ class EnvironmentSettings(Settings):
     """Each factor's effect on the readout, relative to an average variable's."""
 
     @model_validator(mode="after")
-    def _check_ranges(self) -> Self:
+    def _check_forms(self) -> Self:
+        if self.address is not None and not re.fullmatch(r"[^/\s]+:\d+", self.address):
+            raise ValueError(f'address must be "host:port" of the head of a Ray cluster, not {self.address!r}')
         for key in ("weights", "noise", "safe_range"):
             ends = getattr(self, key)
             if ends and (ends[0] > ends[1] or (key == "safe_range" and ends[0] == ends[1])):

@@ -1,0 +1,66 @@
+"""The calling process's handle on Ray.
+
+Ray's driver runs in a process of its own (see `driver`), which starts while the caller does other work. Ray's
+environment variables, signal handlers and forks so stay out of the caller. That process ends, with everything it
+started, as soon as its pipe from here closes, which happens however the caller dies.
+"""
+
+import contextlib
+import importlib.util
+import os
+import pickle
+import subprocess
+import sys
+from collections.abc import Iterator
+from typing import IO, Any, Self, cast
+
+from biols.errors import InputError
+
+
+class ClusterLost(InputError):
+    """The process that drives Ray has ended."""
+
+
+class Cluster:
+    def __init__(self, address: str | None, *, cpus: int | None) -> None:
+        """Join the cluster at `address`, or start Ray here with this many CPUs (None for all)."""
+        if importlib.util.find_spec("ray") is None:
+            raise InputError('Ray is not installed. Install it, or set environment.host = "local".')
+        self._process = subprocess.Popen(
+            [sys.executable, "-P", "-m", "biols.environments.driver", address or "", str(cpus or 0)],
+            stdin=subprocess.PIPE,
+            stdout=subprocess.PIPE,
+            env=os.environ | {"PYTHONPATH": os.pathsep.join(sys.path)},
+            start_new_session=True,  # Ctrl-C reaches only the caller, which then closes the pipe
+        )
+        self._requests = cast(IO[bytes], self._process.stdin)
+        self._answers = cast(IO[bytes], self._process.stdout)
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def send(self, method: str, *arguments: object) -> None:
+        """Have the driver call a method of its `workers.Workers`."""
+        with contextlib.suppress(BrokenPipeError):  # `receive` reports why the driver ended
+            pickle.dump((method, arguments), self._requests)
+            self._requests.flush()
+
+    def receive(self, count: int) -> Iterator[Any]:
+        """The next answers, as they come."""
+        for _ in range(count):
+            try:
+                answer = pickle.load(self._answers)
+            except (EOFError, pickle.UnpicklingError):
+                raise ClusterLost('Ray ended unexpectedly. Run again, or set environment.host = "local".') from None
+            if isinstance(answer, InputError):
+                raise answer
+            yield answer
+
+    def close(self) -> None:
+        self._answers.close()
+        with contextlib.suppress(BrokenPipeError):
+            self._requests.close()
+        self._process.wait()

@@ -1,0 +1,136 @@
+"""The process that drives Ray for `cluster.Cluster`: it starts or joins Ray, serves requests, and cleans up."""
+
+import contextlib
+import os
+import pickle
+import queue
+import secrets
+import shutil
+import signal
+import socket
+import sys
+import tempfile
+import threading
+import traceback
+from typing import Any, BinaryIO, NoReturn
+from unittest import mock
+from urllib.parse import urlsplit
+
+import psutil
+
+from biols.errors import InputError
+
+LONGEST_FOLDER = 43
+"""Ray's socket paths leave its temporary folder this many characters."""
+
+SAFEGUARDS = {
+    # Ray otherwise listens on every interface, and finds its own address by a route to a public DNS server.
+    "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",
+    "RAY_USAGE_STATS_ENABLED": "0",
+    # Under `uv run`, Ray otherwise uploads the working folder and rebuilds the environment.
+    "RAY_ENABLE_UV_RUN_RUNTIME_ENV": "0",
+}
+
+
+def main(address: str, cpus: int) -> NoReturn:
+    requests = os.fdopen(os.dup(0), "rb")
+    answers = os.fdopen(os.dup(1), "wb")
+    os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
+    os.dup2(2, 1)  # what Ray and plug-ins print must not enter the answers
+    os.environ.update(SAFEGUARDS)
+    folder = tempfile.mkdtemp(
+        prefix="biols-", dir=None if len(tempfile.gettempdir()) + 15 <= LONGEST_FOLDER else "/tmp"
+    )
+    inbox: queue.SimpleQueue[tuple[str, tuple[Any, ...]]] = queue.SimpleQueue()
+    threading.Thread(target=_listen, args=(requests, inbox, folder), daemon=True).start()
+
+    def answer(item: object) -> None:
+        pickle.dump(item, answers)
+        answers.flush()
+
+    try:
+        try:
+            _join(address) if address else _start(cpus or None, folder)
+            from biols.environments.workers import Workers
+
+            workers = Workers(answer)
+            while True:
+                method, arguments = inbox.get()
+                getattr(workers, method)(*arguments)
+        except InputError as error:
+            answer(error)
+    except BrokenPipeError:
+        pass  # the caller is gone
+    except Exception:
+        if not _ending.locked():
+            traceback.print_exc()
+    finally:
+        _end(folder)
+
+
+def _listen(requests: BinaryIO, inbox: queue.SimpleQueue, folder: str) -> NoReturn:
+    try:
+        while True:
+            inbox.put(pickle.load(requests))
+    finally:
+        _end(folder)
+
+
+def _start(cpus: int | None, folder: str) -> None:
+    # Other users of this machine can reach loopback. With a token given, Ray writes none in the home folder.
+    os.environ.update(RAY_AUTH_MODE="token", RAY_AUTH_TOKEN=secrets.token_hex(32))
+    import ray
+    from ray._private.node import Node
+
+    # The API server asks cloud metadata services who we are, even with usage statistics and the dashboard off, and
+    # no option stops it. The monitor only serves autoscaling. If Ray renames either, patching fails and nothing starts.
+    with mock.patch.object(Node, "start_api_server"), mock.patch.object(Node, "start_monitor"):
+        ray.init(
+            address="local",
+            num_cpus=cpus,
+            resources={"TPU": 0},  # describing a TPU queries the metadata service too
+            object_store_memory=2**29,
+            include_dashboard=False,
+            logging_level="error",
+            _temp_dir=folder,
+        )
+
+
+def _join(address: str) -> None:
+    import ray
+
+    try:
+        parts = urlsplit(f"//{address}")
+        socket.create_connection((parts.hostname, parts.port or 0), timeout=10).close()  # Ray would retry for minutes
+        ray.init(address=address, logging_level="error")
+    except (OSError, RuntimeError, ValueError) as error:
+        raise InputError(
+            f"Cannot join the Ray cluster at {address}: {error}. "
+            "Give the address of its head, and run on one of its machines."
+        ) from None
+
+
+_ending = threading.Lock()
+
+
+def _end(folder: str) -> NoReturn:
+    """Kill what this process started. Nothing in Ray is worth a graceful exit, and a hung actor would not make one."""
+    _ending.acquire()
+    frozen: set[psutil.Process] = set()
+    while running := set(psutil.Process().children(recursive=True)) - frozen:  # frozen, they can start no others
+        _signal(running, signal.SIGSTOP)
+        frozen |= running
+    _signal(frozen, signal.SIGKILL)
+    psutil.wait_procs(psutil.Process().children(), timeout=5)
+    shutil.rmtree(folder, ignore_errors=True)
+    os._exit(0)
+
+
+def _signal(processes: set[psutil.Process], number: int) -> None:
+    for process in processes:
+        with contextlib.suppress(psutil.NoSuchProcess):
+            process.send_signal(number)
+
+
+if __name__ == "__main__":
+    main(sys.argv[1], int(sys.argv[2]))
