@@ -3,6 +3,7 @@
 import logging
 from collections.abc import Sequence
 from pathlib import Path
+from unicodedata import normalize
 
 import numpy as np
 
@@ -123,7 +124,7 @@ def _labels(table: Table, roles: Roles, role: str) -> list[str] | None:
     cells = table.text(roles.labels[role])
     if role == "experiment":
         spelling: dict[str, str] = {}
-        unified = {cell: spelling.setdefault(name_key(cell), cell) for cell in dict.fromkeys(cells)}
+        unified = {cell: spelling.setdefault(name_key(cell), normalize("NFC", cell)) for cell in dict.fromkeys(cells)}
         return [unified[cell] for cell in cells]
     return ["" if cell.casefold() in MISSING else cell for cell in cells]
 

@@ -7,7 +7,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-MISSING = ("", "na", "n/a", "#n/a", "nan", "null", "none", "-", "\N{EN DASH}", "\N{EM DASH}")
+MISSING = ("", "na", "n/a", "nan", "null", "none", "-", "\N{EN DASH}", "\N{EM DASH}")
 _SPACERS = " \N{NO-BREAK SPACE}\N{NARROW NO-BREAK SPACE}\N{THIN SPACE}'\N{RIGHT SINGLE QUOTATION MARK}"
 _OTHER = {".": ",", ",": "."}
 _SIGN, _EXPONENT = "[-+\N{MINUS SIGN}]?", r"(?:[eE][-+]?\d+)?"
@@ -47,8 +47,11 @@ def read_numerals(cells: pa.Array, *, table_mark: str | None) -> Numerals:
     with suppress(pa.ArrowInvalid):  # plain columns, nearly all of any large file, need none of the patterns below
         if table_mark == ".":
             return Numerals(_floats(cells), nowhere, nowhere)
-        if table_mark == "," and not pc.any(pc.match_substring(cells, ".")).as_py():
-            return Numerals(_floats(pc.replace_substring(cells, ",", ".")), nowhere, nowhere)
+        nulls, offsets, text = cells.buffers()
+        if table_mark == "," and b"." not in (characters := text.to_pybytes()):
+            buffers = [nulls, offsets, pa.py_buffer(characters.translate(bytes.maketrans(b",", b".")))]
+            with_points = pa.Array.from_buffers(cells.type, len(cells), buffers, offset=cells.offset)
+            return Numerals(_floats(with_points), nowhere, nowhere)
 
     point, comma = (matches(cells, _WRITTEN_WITH[mark]) for mark in ".,")
     mark = decimal_mark(cells, default=table_mark)

@@ -110,11 +110,14 @@ def _refuse_misspelt_role(name: str, *, absent: list[str]) -> None:
 
 def _why_not_readout(table: Table, column: int) -> str | None:
     """The reason, where a column is surely no measurement. Where that is in doubt, the user is asked."""
-    key, numerals = name_key(table.header[column]), table.numerals(column)
-    numbers = numerals.values[~np.isnan(numerals.values)]
+    key = name_key(table.header[column])
     if _DATE_NAME.fullmatch(key):
         return "dates"
-    if not len(numbers) and not numerals.ambiguous.any():
+    numerals = table.numerals(column, first=100)
+    if not (np.modf(numerals.values)[0] != 0)[np.isfinite(numerals.values)].any():  # one fraction settles the matter
+        numerals = table.numerals(column)
+    numbers = numerals.values[np.isfinite(numerals.values)]
+    if np.isnan(numerals.values).all() and not numerals.ambiguous.any():
         if not numerals.unreadable.any():
             return "empty"
         if not _BOOKKEEPING_NAME.fullmatch(key) and not _ROW_NUMBER_NAME.fullmatch(key):

@@ -69,8 +69,8 @@ class Table:
     def text(self, column: int) -> list[str]:
         return [_unescaped(cell or "") for cell in pc.cast(self.columns[column], pa.string()).to_pylist()]
 
-    def numerals(self, column: int) -> Numerals:
-        return read_numerals(self.columns[column], table_mark=self._mark)
+    def numerals(self, column: int, *, first: int | None = None) -> Numerals:
+        return read_numerals(self.columns[column][:first], table_mark=self._mark)
 
     def numbers(self, column: int, *, advice: str = "") -> np.ndarray:
         """Finite float64 numbers, with NaN for missing cells; anything else is refused by row and column."""

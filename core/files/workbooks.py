@@ -42,7 +42,7 @@ def read_workbook(path: Path, is_header: HeaderTest) -> Table:
     for sheet in sheets:
         head = [list(map(_text, row)) for row in sheet.to_python(skip_empty_area=False, nrows=HEADER_WITHIN)]
         index, certain = find_header(head, is_header)
-        if index is not None and sheet.end is not None and sheet.end[0] > index:
+        if index is not None:
             tables.append((sheet, head[index], index, certain))
     tables = [table for table in tables if table[-1]] or tables
     if not tables:
@@ -53,7 +53,8 @@ def read_workbook(path: Path, is_header: HeaderTest) -> Table:
     sheet, header, index, _ = tables[0]
     check_table_size(sheet.height, sheet.width)
     body = _cells(sheet)[index + 1 :]
-    return Table.of(header, map(_column, zip(*body, strict=True)), np.arange(len(body)) + index + 2)
+    columns = (_column([row[column] for row in body]) for column in range(len(header)))
+    return Table.of(header, columns, np.arange(len(body)) + index + 2)
 
 
 def _check_size(path: Path) -> None:
@@ -83,7 +84,7 @@ def _cells(sheet: CalamineSheet) -> list[list[Any]]:
     return rows
 
 
-def _column(cells: tuple[Any, ...]) -> pa.Array:
+def _column(cells: list[Any]) -> pa.Array:
     if all(type(cell) is float or cell == "" for cell in cells):
         return pa.array([None if cell == "" else cell for cell in cells], pa.float64())
     return pa.array(map(_text, cells), pa.string())
