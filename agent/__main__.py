@@ -1,0 +1,3 @@
+from biols.agent.cli import main
+
+main()

@@ -1,0 +1,411 @@
+"""A campaign: `ask` and `tell`, and the closed loop over them.
+
+Only the steps that compute import torch, so looking at a campaign is quick.
+"""
+
+import logging
+import time
+from collections.abc import Callable, Collection, Sequence
+from dataclasses import replace
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, Self
+
+from biols.agent import steps, stopping
+from biols.agent.attachments import keep_copies
+from biols.agent.changes import REFITTING, check_changeable, check_same_campaign, differences, within
+from biols.agent.config import Config
+from biols.agent.config_file import PLUGIN_KEYS, Changes, ConfigSource, load_config
+from biols.agent.intake import Intake, Receipt
+from biols.agent.record import ExperimentRecord, Findings, Record, Round
+from biols.agent.results import write_results
+from biols.agent.seeds import Stream, derive_seed
+from biols.agent.setup import Objects, Setup, first_record
+from biols.agent.sources import FilePath, Source, read_files, rows_of
+from biols.agent.space import allows
+from biols.agent.stopping import CampaignFinished
+from biols.agent.store import OUTPUTS, SHEETS, Store
+from biols.agent.tracking import Run, flat_parameters, start_tracking, track, tracking_is_down
+from biols.dataset import Dataset, name_key
+from biols.design import DesignSpace, Experiment
+from biols.environments import Environment, EnvironmentSettings, Host, host
+from biols.errors import InputError, suggestion
+from biols.files import write_sheet
+
+if TYPE_CHECKING:
+    from biols.acquisition import Acquisition
+    from biols.inference import Posterior
+
+log = logging.getLogger(__name__)
+
+
+class Campaign:
+    """A view of a campaign folder, which holds all the state; several processes may have one open.
+
+    Get one from `create`, `fit` or `open`. Then alternate `ask` and `tell`, or let `run` do so. Every method that
+    changes the folder either completes, or raises `InputError` and changes nothing, or is interrupted and leaves work
+    that the next call finishes.
+    """
+
+    def __init__(self, directory: FilePath, objects: Objects, *, outputs: bool = True) -> None:
+        self.directory = Path(directory).expanduser().absolute()
+        self._store = Store(self.directory)
+        self._objects, self._outputs = objects, outputs
+        self._last_setup: Setup | None = None
+        self._last_posterior: tuple[str, Posterior] | None = None
+
+    @classmethod
+    def create(
+        cls,
+        directory: FilePath,
+        config: ConfigSource,
+        *,
+        changes: Changes | None = None,
+        acquisition: "Acquisition | None" = None,
+        environment: Environment | None = None,
+        outputs: bool = True,
+    ) -> Self:
+        """Start a campaign, or resume the same one; a folder that holds a different one is refused.
+
+        `changes` are dotted keys laid over `config`. Without `outputs` only the record is kept: there are no CSV
+        results, sheets, report or tracking.
+        """
+        campaign = cls(directory, Objects(acquisition, environment), outputs=outputs)
+        campaign._start(load_config(config, changes), explicit=changes or ())
+        return campaign
+
+    @classmethod
+    def fit(
+        cls,
+        directory: FilePath,
+        files: Sequence[FilePath],
+        config: ConfigSource | None = None,
+        *,
+        changes: Changes | None = None,
+        report: bool = True,
+    ) -> Self:
+        """Start a campaign from data files. A variable without a range takes the one that it has in the data."""
+        campaign = cls(directory, Objects())
+        stored = campaign.config if campaign._store.exists() else {}
+        wanted = load_config(stored if config is None else config, changes)
+        sources = read_files(files, wanted, wanted.design.variables, None)
+        if campaign._is_tracked(wanted):
+            start_tracking()
+        campaign._start(wanted, explicit=changes or (), sources=sources)
+        campaign._track(wait=not report)
+        if report:
+            campaign.report()
+        return campaign
+
+    @classmethod
+    def open(
+        cls, directory: FilePath, *, acquisition: "Acquisition | None" = None, environment: Environment | None = None
+    ) -> Self:
+        campaign = cls(directory, Objects(acquisition, environment))
+        campaign._store.read()
+        return campaign
+
+    def run(self, on_round: Callable[[Round], None] | None = None) -> None:
+        """Experiment on the environment until a stop rule is met."""
+        if self.environment is None:
+            raise InputError("This campaign has no [environment] to run on. For a lab, use init, ask and tell.")
+        with self._store.running():
+            self._track(wait=False)
+            if self.pending or not self.finished:
+                with host(self.environment, self.config.environment or EnvironmentSettings(host="local")) as hosted:
+                    self._loop(hosted, on_round)
+            if self._outputs:
+                self.report()
+
+    def _loop(self, hosted: Host, on_round: Callable[[Round], None] | None) -> None:
+        while True:
+            try:
+                experiment = self.ask()
+            except CampaignFinished:
+                return
+            started = time.perf_counter()
+            x = self._query(hosted, experiment)
+            rows = self._rows(experiment.id, x, None, None, self._setup().columns)
+            self._receive([("", rows)], time.perf_counter() - started)
+            self._track(wait=False)
+            if on_round:
+                on_round(self.rounds[-1])
+
+    def ask(self) -> Experiment:
+        """The oldest pending experiment, or else a new one. Raises `CampaignFinished` once a stop rule is met."""
+        return self.ask_many(1)[0]
+
+    def ask_many(self, count: int) -> list[Experiment]:
+        """Top the pending experiments up to `count`, each chosen knowing the others; a stop rule may leave fewer."""
+        if count < 1:
+            raise InputError(f"The number of experiments must be at least 1, not {count}.")
+        with self._store.writing():
+            try:
+                while len(self._record.pending) < count:
+                    record = self._updated()
+                    record = record.but(copies=keep_copies(self._store, self.config, record.copies, renew=PLUGIN_KEYS))
+                    self._store.commit(steps.propose(self._store, self._setup(record), record))
+            except CampaignFinished:
+                if not self._record.pending:
+                    raise
+            experiments = self.pending[:count]
+            for experiment in experiments if self._outputs else ():
+                if not self.sheet(experiment.id).exists():  # the lab may be filling it in
+                    write_sheet(self.sheet(experiment.id), experiment)
+        return experiments
+
+    def preview(self) -> Experiment:
+        """What `ask` would return, without making it pending."""
+        if pending := self.pending:
+            return pending[0]
+        with self._store.writing():
+            return steps.choose_experiment(self._store, self._setup(), self._updated())
+
+    def tell(self, id: str | None, x: Any, *, values: Any = None, rows: Sequence[int] | None = None) -> list[Receipt]:
+        """Add an experiment's readouts, `(n, ...)`, and update the posterior.
+
+        `values` gives what was really applied, `(n, d)` with NaN where a variable was left alone. `rows` says which
+        of the rows asked for these are, if not all. For rows that nobody asked for, give `values` and None as `id`.
+        """
+        with self._store.writing():
+            receipts = self._receive([("", self._rows(id, x, values, rows, self._store.columns(self._record)))])
+        for receipt in receipts:
+            if receipt.corrected or not receipt.changed:
+                log.warning(receipt.message)
+        self._track(wait=not tracking_is_down(self.directory))
+        return receipts
+
+    def tell_files(self, files: Sequence[FilePath], *, changes: Changes | None = None) -> list[Receipt]:
+        """Add the results in data files, all in one round, or none of them if one is refused."""
+        with self._store.writing():
+            if changes:
+                self._adopt(load_config(self.config, changes))
+            record = self._record
+            receipts = self._receive(read_files(files, self.config, record.names, self._store.columns(record)))
+        self._track(wait=not tracking_is_down(self.directory))
+        return receipts
+
+    def withdraw(self, id: str) -> ExperimentRecord:
+        """Cancel a pending experiment, or leave a told one out. Its data stays in the folder."""
+        with self._store.writing():
+            return self._move(self._find(id), "withdrawn")
+
+    def restore(self, id: str) -> ExperimentRecord:
+        """Take a withdrawn experiment's results back in."""
+        with self._store.writing():
+            experiment = self._find(id)
+            if not experiment.versions:
+                raise InputError(f"{experiment.id} has no results to restore. Tell them, if it was run.")
+            return self._move(experiment, "told")
+
+    def configure(self, changes: Changes | None = None, *, config: ConfigSource | None = None) -> list[str]:
+        """Change keys between rounds, or take a whole new `config`. Returns the keys that changed."""
+        with self._store.writing():
+            changed = self._adopt(load_config(self.config if config is None else config, changes))
+            self._updated()
+        return changed
+
+    def report(self) -> Path:
+        """Write the results, the report and the graph files anew, and log them."""
+        from biols.agent.report import write_report
+
+        if self._is_tracked(self.config):
+            start_tracking()
+        with self._store.writing():
+            write_results(self.directory, self.posterior, self.rounds)
+            write_report(self)
+        self._track()
+        return self.directory / "report.html"
+
+    def sheet(self, id: str) -> Path:
+        return self.directory / SHEETS / f"{id}.csv"
+
+    @property
+    def config(self) -> Config:
+        return self._setup().config
+
+    @property
+    def space(self) -> DesignSpace:
+        return self._setup().space
+
+    @property
+    def environment(self) -> Environment | None:
+        return self._setup().environment
+
+    @property
+    def data(self) -> Dataset:
+        """The rows in use; `.experiment` holds their experiments' ids."""
+        return self._store.data(self._record)
+
+    @property
+    def experiments(self) -> list[ExperimentRecord]:
+        return list(self._record.experiments)
+
+    @property
+    def pending(self) -> list[Experiment]:
+        record = self._record
+        return [self._store.proposal(record, experiment) for experiment in record.pending]
+
+    @property
+    def rounds(self) -> list[Round]:
+        """The rows of `rounds.csv`."""
+        return [dict(row) for row in self._record.rounds]
+
+    @property
+    def round_limit(self) -> int | None:
+        return stopping.round_limit(self.config, self._record, self.space)
+
+    @property
+    def finished(self) -> str | None:
+        """The stop rule that is met, in a sentence."""
+        return stopping.stop_reason(self.config, self._record, self.space)
+
+    @property
+    def posterior(self) -> "Posterior":
+        """Given all the rows in use; with none, draws from the prior."""
+        record = self._record
+        if record.owed or self._last_posterior is None or self._last_posterior[0] != record.posterior:
+            with self._store.writing():
+                name = self._updated().posterior
+                assert name is not None
+                self._last_posterior = name, self._setup().posterior(name)
+        return self._last_posterior[1]
+
+    def snapshot(self) -> tuple[Record, Findings | None]:
+        """The record and its posterior's findings, without torch and without waiting for a writer."""
+        record = self._record
+        try:
+            return record, Findings.model_validate_json(self._store.load(record.findings)) if record.findings else None
+        except InputError:
+            if self._record == record:
+                raise
+            return self.snapshot()  # a writer has just replaced both
+
+    @property
+    def _record(self) -> Record:
+        return self._store.read()
+
+    def _setup(self, record: Record | None = None) -> Setup:
+        record = record or self._record
+        if self._last_setup is None or not self._last_setup.fits(record):
+            self._last_setup = Setup(self._store, record, self._objects)
+        return self._last_setup
+
+    def _start(self, config: Config, *, explicit: Collection[str], sources: Sequence[Source] = ()) -> None:
+        self._store.check_free()
+        first = None if self._store.exists() else first_record(config, self._objects, sources)
+        if first is not None:
+            self._setup(first).check()
+        with self._store.writing():
+            if first is None or self._store.exists():
+                self._resume(config, explicit, sources)
+                return
+            record = first.but(copies=keep_copies(self._store, config, {}, renew=()))
+            self._store.commit(steps.receive(self._store, self._setup(record), record, sources)[0])
+            self._updated()
+
+    def _resume(self, config: Config, explicit: Collection[str], sources: Sequence[Source]) -> None:
+        check_same_campaign(differences(self.config, config, self._record.copies), explicit)
+        for name, data in sources:
+            intake = Intake(self._record, self._store)
+            intake.take(data, name)
+            if intake.changed:
+                raise InputError(
+                    f"{self.directory} holds a different campaign, without the rows of {name}. "
+                    "Use another folder, or add them to this one with `biols tell`."
+                )
+        self._adopt(config)
+        self._updated()
+
+    def _adopt(self, config: Config) -> list[str]:
+        record = self._record
+        found = differences(self.config, config, record.copies)
+        check_changeable(found)
+        objects = record.objects | self._objects.classes()
+        if "acquisition.kind" in found:
+            objects.pop("acquisition", None)
+            self._objects = replace(self._objects, acquisition=None)
+        copies = keep_copies(self._store, config, record.copies, renew=found)
+        record = record.but(config=config.written(), copies=copies, objects=objects)
+        if found:
+            self._setup(record).check()
+            record = self._without_forbidden(record)
+        if any(within(key, REFITTING) for key in found) or ("design.range" in found and not record.told):
+            record = record.owing(new_round=False, warm=False)
+        if record != self._record:
+            self._store.commit(record)
+        for phrase in found.values():
+            log.info("Changed: %s.", phrase)
+        return list(found)
+
+    def _without_forbidden(self, record: Record) -> Record:
+        """Cancel pending experiments that new limits rule out."""
+        for pending in record.pending:
+            if not allows(self._setup(record).space, self._store.proposal(record, pending).values):
+                log.warning("%s is outside the new limits and is withdrawn. If it was run, tell it anyway.", pending.id)
+                record = record.with_experiments(pending.but(state="withdrawn"))
+        return record
+
+    def _updated(self) -> Record:
+        """The record, once its posterior is up to date. The caller holds the write lock."""
+        if self._record.owed:
+            self._store.commit(steps.update(self._store, self._setup(), self._record, outputs=self._outputs))
+        return self._record
+
+    def _receive(self, sources: Sequence[Source], seconds: float = 0.0) -> list[Receipt]:
+        """Validate, store, and only then compute."""
+        with self._store.writing():
+            record, receipts = steps.receive(self._store, self._setup(), self._record, sources, seconds)
+            if record != self._record:
+                self._store.commit(record)
+            if self._is_tracked(self.config):
+                start_tracking()
+            self._updated()
+        return receipts
+
+    def _move(self, experiment: ExperimentRecord, state: str) -> ExperimentRecord:
+        """Put an experiment in a state. Returns it as it was."""
+        record = self._record
+        if experiment.state != state:
+            record = record.with_experiments(experiment.but(state=state))
+            self._store.commit(record.owing(new_round=True, warm=False) if experiment.versions else record)
+        if self._record.owed:
+            self._updated()
+            self._track(wait=not tracking_is_down(self.directory))
+        return experiment
+
+    def _find(self, id: str) -> ExperimentRecord:
+        experiments = self._record.experiments
+        for experiment in experiments:
+            if name_key(experiment.id) == name_key(str(id)):
+                return experiment
+        hint = suggestion(str(id), [experiment.id for experiment in experiments]) if experiments else "There are none."
+        raise InputError(f"This campaign has no experiment {id!r}. {hint}")
+
+    def _rows(
+        self, id: str | None, x: Any, values: Any, rows: Sequence[int] | None, columns: tuple[str, ...] | None
+    ) -> Dataset:
+        record, known = self._record, None if id is None else self._find(id)
+        sheet = self._store.proposal(record, known) if known and known.asked else None
+        return rows_of(x, values, rows, label=known and known.id, sheet=sheet, names=record.names, columns=columns)
+
+    def _query(self, hosted: Host, experiment: Experiment) -> Any:
+        asked = self._record.asked
+        earlier = asked[: [known.id for known in asked].index(experiment.id)]
+        seed = derive_seed(self.config.seed, Stream.QUERY, len(earlier) + 1)
+        return hosted.query(experiment.values, seed, start=sum(known.rows for known in earlier))
+
+    def _is_tracked(self, config: Config) -> bool:
+        return self._outputs and config.tracking.enabled
+
+    def _track(self, *, wait: bool = True) -> None:
+        if self._is_tracked(self.config):
+            record = self._record
+            run = Run(
+                key=record.key,
+                name=self.directory.name,
+                parameters=flat_parameters(self.config) | self._setup().resolved_parameters(),
+                rounds=record.rounds,
+                artifacts=[self.directory / name for name in OUTPUTS] if wait else [],
+                finished=wait,
+            )
+            track(self.directory, [run], wait=wait)

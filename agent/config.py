@@ -1,0 +1,78 @@
+"""The keys of a campaign file."""
+
+from typing import Annotated, Literal
+
+from pydantic import AfterValidator, Field, JsonValue, NonNegativeFloat, NonNegativeInt, PositiveFloat
+
+from biols.environments import EnvironmentSettings
+from biols.settings import PosteriorSettings, PriorSettings, Settings
+
+MAX_SAMPLES = 100_000
+
+
+def _ascending(ends: tuple[float, ...]) -> tuple[float, ...]:
+    if len(ends) != 2 or ends[0] >= ends[1]:
+        raise ValueError(f"a range is [low, high] with low below high, not {list(ends)}")
+    return ends
+
+
+Range = Annotated[tuple[float, ...], AfterValidator(_ascending)]
+
+
+class VariableSettings(Settings):
+    range: Range | None = None
+    step: PositiveFloat | None = None
+    levels: Annotated[tuple[float, ...], Field(min_length=1)] | None = None
+    cost: NonNegativeFloat | None = None
+
+
+class DesignSettings(Settings):
+    variables: Annotated[tuple[str, ...], Field(min_length=2)] | None = None
+    range: Range | None = None
+    max_targets: Annotated[int, Field(ge=1)] | None = None
+    samples: Annotated[int, Field(ge=1, le=MAX_SAMPLES)] | None = None
+    variable: dict[str, VariableSettings] = Field(default_factory=dict)
+
+
+class StopSettings(Settings):
+    cost: PositiveFloat | None = None
+    expected_errors: NonNegativeFloat | None = None
+
+
+class AcquisitionSettings(Settings):
+    kind: str = "information_gain"
+    options: dict[str, JsonValue] = Field(default_factory=dict)
+
+
+class DataSettings(Settings):
+    readout: tuple[str, ...] = ()
+    ignore: tuple[str, ...] = ()
+
+
+class TrackingSettings(Settings):
+    enabled: bool = True
+
+
+class Config(Settings):
+    seed: NonNegativeInt = 0
+    rounds: NonNegativeInt | None = None
+    device: Literal["auto", "cpu", "cuda"] = "auto"
+    environment: EnvironmentSettings | None = None
+    design: DesignSettings = DesignSettings()
+    stop: StopSettings = StopSettings()
+    acquisition: AcquisitionSettings = AcquisitionSettings()
+    posterior: PosteriorSettings = PosteriorSettings()
+    prior: PriorSettings = PriorSettings()
+    data: DataSettings = DataSettings()
+    tracking: TrackingSettings = TrackingSettings()
+
+    def written(self) -> dict[str, JsonValue]:
+        """The keys that were given, as a campaign file spells them."""
+        return self.model_dump(mode="json", by_alias=True, exclude_unset=True)
+
+    def flat(self) -> dict[str, JsonValue]:
+        """Every key with its value, defaults included: `{"seed": 0, "design.samples": 20, ...}`."""
+        flat: dict[str, JsonValue] = {}
+        for name, value in self.model_dump(mode="json", by_alias=True).items():
+            flat |= {f"{name}.{key}": item for key, item in value.items()} if isinstance(value, dict) else {name: value}
+        return flat

@@ -1,0 +1,42 @@
+"""The one place where an environment's truth is read."""
+
+import math
+from functools import cached_property
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from biols import metrics
+from biols.environments import Environment
+
+if TYPE_CHECKING:
+    from biols.inference import Posterior
+
+FRESH_ROWS = 500
+
+
+class Scorer:
+    def __init__(self, environment: Environment, seed: int) -> None:
+        self._environment, self._seed = environment, seed
+
+    def __call__(self, posterior: "Posterior") -> dict[str, float | None]:
+        """The columns of `rounds.csv` that need the truth; None where a score is undefined."""
+        scores, truth = {}, self._environment.truth
+        if truth is not None:
+            probabilities = posterior.edge_probabilities()
+            scores["eshd"] = metrics.expected_shd(probabilities, truth.adjacency)
+            scores["auroc"] = metrics.auroc(probabilities, truth.adjacency)
+            scores["auprc"] = metrics.auprc(probabilities, truth.adjacency)
+            scores["weight_mse"] = metrics.weight_mse(posterior.mean_weights(), truth.weights)
+        if self._fresh_rows is not None:
+            x, z = self._fresh_rows
+            found = np.nan_to_num(posterior.latents(x)) if posterior.readout is not None else np.zeros_like(z)
+            scores["mcc"] = metrics.mcc(found, z)  # a variable that is not identified scores 0
+        return {name: None if math.isnan(score) else score for name, score in scores.items()}
+
+    @cached_property
+    def _fresh_rows(self) -> tuple[np.ndarray, np.ndarray] | None:
+        if type(self._environment).observe is Environment.observe:  # no latents to be had: spare it the query
+            return None
+        x, z = self._environment.observe(np.full((FRESH_ROWS, len(self._environment.names)), np.nan), self._seed)
+        return None if z is None else (x, z)

@@ -1,0 +1,121 @@
+"""What may be tried: the `[design]` table laid over the limits that an environment or the data declared."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import replace
+
+import numpy as np
+
+from biols.agent.config import Config, DesignSettings, VariableSettings
+from biols.dataset import Dataset, name_key
+from biols.design import DesignSpace, Limits
+from biols.errors import InputError, suggestion
+from biols.settings import PriorSettings
+
+EXTRA_SAMPLES = 10
+"""A linear readout needs a few more rows than there are variables to place one of them."""
+
+
+def design_space(
+    design: DesignSettings, names: tuple[str, ...], declared: Sequence[Limits] | None, *, binding: bool
+) -> DesignSpace:
+    """With `binding`, the declared limits are a safe range that the design can only narrow."""
+    own = dict.fromkeys(names, VariableSettings())
+    for given, settings in design.variable.items():
+        name = spelled(given, names, "design.variable")
+        own[name] = own[name].model_copy(update=settings.model_dump(exclude_none=True))
+    limits = tuple(
+        _limits(name, own[name], design.range, base, binding)
+        for name, base in zip(names, declared or [None] * len(names), strict=True)
+    )
+    max_targets = min(design.max_targets or max(1, len(names) // 2), len(names))
+    return DesignSpace(names, limits, max_targets, design.samples or len(names) + EXTRA_SAMPLES)
+
+
+def limits_seen(parts: Sequence[Dataset]) -> tuple[Limits, ...]:
+    """The range that each variable was set to; else the one it was seen in; else the one all variables were set to."""
+    data = Dataset.concatenate(parts)
+    observed = data.observed_columns()
+    every_value = data.values[~np.isnan(data.values)]
+    limits = []
+    for index, column in enumerate(data.values.T):
+        seen = column[~np.isnan(column)]
+        if not seen.size:
+            seen = data.x[:, observed[index]] if observed else every_value if every_value.size else np.array([-1, 1])
+        limits.append(Limits(float(seen.min()), float(seen.max())))
+    return tuple(limits)
+
+
+def tidy(values: np.ndarray, space: DesignSpace) -> np.ndarray:
+    """Round free values to a ten-millionth of their range, so that a spreadsheet's round trip changes no digit."""
+    tidied = values.copy()
+    for index, limits in enumerate(space.limits):
+        if limits.step is None and limits.levels is None and limits.high > limits.low:
+            decimals = 7 - math.floor(math.log10(limits.high - limits.low))
+            tidied[:, index] = limits.snap(np.round(values[:, index], decimals))
+    return tidied
+
+
+def allows(space: DesignSpace, values: np.ndarray) -> bool:
+    is_set = ~np.isnan(values)
+    snapped = np.stack([limits.snap(column) for limits, column in zip(space.limits, values.T, strict=True)], axis=1)
+    return bool((snapped == values)[is_set].all() and is_set.sum(axis=1).max() <= space.max_targets)
+
+
+def spelled(name: str, names: Sequence[str], where: str) -> str:
+    """The campaign's spelling of a variable's name."""
+    for known in names:
+        if name_key(known) == name_key(name):
+            return known
+    raise InputError(f"{where} names {name!r}, which is not a variable. {suggestion(name, names)}")
+
+
+def spelled_prior(config: Config, names: Sequence[str]) -> PriorSettings:
+    prior = config.prior
+    edges = tuple(
+        edge.model_copy(update={end: spelled(getattr(edge, end), names, "prior.edges") for end in ("source", "target")})
+        for edge in prior.edges
+    )
+    order = {spelled(name, names, "prior.order"): weight for name, weight in prior.order.items()}
+    fixed_order = tuple(spelled(name, names, "prior.fixed_order") for name in prior.fixed_order)
+    return prior.model_copy(update={"edges": edges, "order": order, "fixed_order": fixed_order})
+
+
+def _limits(
+    name: str, own: VariableSettings, shared: tuple[float, ...] | None, declared: Limits | None, binding: bool
+) -> Limits:
+    key = f"design.variable.{name}"
+    safe = declared if binding and declared else Limits(-math.inf, math.inf)
+    if own.range or own.levels:
+        low, high = own.range or (min(own.levels or ()), max(own.levels or ()))
+        if low < safe.low or high > safe.high:
+            raise InputError(f"{key} goes outside the environment's safe range, [{safe.low:g}, {safe.high:g}].")
+    elif shared:
+        low, high = max(shared[0], safe.low), min(shared[1], safe.high)
+    elif declared:
+        low, high = declared.low, declared.high
+    else:
+        raise InputError(f"{name!r} has no range. Give design.range = [low, high], or {key}.range or levels.")
+
+    limits = Limits(low, high, own.step, own.levels, declared.cost if declared and own.cost is None else own.cost or 0)
+    if declared and own.step is None and own.levels is None:
+        limits = _on_grid(limits, declared)
+    if limits.low > limits.high or limits.levels == ():
+        raise InputError(f"The design's range leaves {name!r} no value that the environment accepts.")
+    if outside := [level for level in own.levels or () if not low <= level <= high]:
+        raise InputError(f"{key}.levels has {outside[0]:g}, outside its range [{low:g}, {high:g}].")
+    if own.step is not None and own.levels is not None:
+        raise InputError(f"{key}: give step or levels, not both.")
+    if own.step is not None and own.step > (high - low) * (1 + 1e-9):
+        raise InputError(f"{key}.step = {own.step:g} is wider than its range [{low:g}, {high:g}].")
+    return limits
+
+
+def _on_grid(limits: Limits, declared: Limits) -> Limits:
+    """Keep the declared levels or steps inside a range that the design changed."""
+    if declared.levels is not None:
+        return replace(limits, levels=tuple(level for level in declared.levels if limits.low <= level <= limits.high))
+    if declared.step is not None:
+        steps = math.ceil((limits.low - declared.low) / declared.step - 1e-9)
+        return replace(limits, low=declared.low + steps * declared.step, step=declared.step)
+    return limits

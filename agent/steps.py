@@ -1,0 +1,131 @@
+"""The steps that change a campaign. Each takes a record, stores what it makes, and returns the record to commit."""
+
+import itertools
+import time
+from collections.abc import Sequence
+
+import numpy as np
+
+from biols.agent import stopping
+from biols.agent.intake import Intake, Receipt, unused_id
+from biols.agent.record import ExperimentRecord, Proposal, Record, Round
+from biols.agent.results import findings, write_results
+from biols.agent.seeds import Stream, derive_seed
+from biols.agent.setup import Setup
+from biols.agent.sources import Source
+from biols.agent.space import spelled_prior, tidy
+from biols.agent.store import Store
+from biols.dataset import Dataset, check_size, name_key
+from biols.design import Experiment
+
+
+def choose_experiment(store: Store, setup: Setup, record: Record) -> Experiment:
+    """The next experiment, given the pending ones. This stores nothing."""
+    from biols.acquisition import choose
+
+    if reason := stopping.stop_reason(setup.config, record, setup.space):
+        raise stopping.CampaignFinished(reason)
+    number = len(record.asked) + 1
+    rng = np.random.default_rng(derive_seed(setup.config.seed, Stream.CHOOSE, number))
+    assert record.posterior is not None
+    design = choose(
+        setup.acquisition(),
+        setup.posterior(record.posterior),
+        setup.space,
+        pending=[store.proposal(record, pending) for pending in record.pending],
+        rng=rng,
+        budget=stopping.budget(setup.config, record),
+    )
+    taken = {name_key(experiment.id) for experiment in record.experiments}
+    id = unused_id(taken, (f"exp{later:03}" for later in itertools.count(number)))
+    return Experiment(id, record.names, tidy(setup.space.draw(design, rng), setup.space), design.reason)
+
+
+def propose(store: Store, setup: Setup, record: Record) -> Record:
+    started = time.perf_counter()
+    experiment = choose_experiment(store, setup, record)
+    rows, cost = len(experiment.values), setup.space.cost(~np.isnan(experiment.values))
+    file = store.add_values(experiment.values)
+    return record.with_experiments(
+        ExperimentRecord(
+            id=experiment.id,
+            state="pending",
+            targets=experiment.targets,
+            rows=rows,
+            cost=cost,
+            reason=experiment.reason,
+            proposal=Proposal(file=file, rows=rows, cost=cost, seconds=time.perf_counter() - started),
+        )
+    )
+
+
+def receive(
+    store: Store, setup: Setup, record: Record, sources: Sequence[Source], seconds: float = 0.0
+) -> tuple[Record, list[Receipt]]:
+    """Check every source, then store the rows that are news. `seconds` were spent on running them."""
+    intake = Intake(record, store)
+    for name, data in sources:
+        intake.take(data, name)
+    if not intake.changed:
+        return record, intake.receipts
+
+    new = Dataset.concatenate(list(intake.changed.values()))
+    kept = sum(experiment.rows for experiment in record.told if experiment.id not in intake.changed)
+    check_size(rows=kept + len(new), readout=new.x[0].size)
+    file = store.add_rows(new)
+    known, told = {experiment.id: experiment for experiment in record.experiments}, []
+    for id, rows in intake.changed.items():
+        before = known.get(id) or ExperimentRecord(id=id, state="told", targets=(), rows=0, cost=0)
+        if before.proposal and not before.versions:
+            seconds += before.proposal.seconds
+        told.append(
+            before.but(
+                state="told",
+                targets=tuple(itertools.compress(record.names, rows.targets.any(axis=0))),
+                rows=len(rows),
+                cost=setup.space.cost(rows.targets),
+                versions=(*before.versions, file),
+                round=before.round or len(record.rounds) + 1,
+            )
+        )
+    warm = bool(record.told) and not any(receipt.corrected for receipt in intake.receipts)
+    return record.with_experiments(*told).owing(new_round=True, warm=warm, seconds=seconds), intake.receipts
+
+
+def update(store: Store, setup: Setup, record: Record, *, outputs: bool) -> Record:
+    """Fit the posterior that the record is owed. The results are written first, so a crash never leaves them behind."""
+    from biols.inference import fit
+
+    assert record.owed is not None
+    started = time.perf_counter()
+    config, data, number = setup.config, store.data(record), len(record.rounds) + record.owed.new_round
+    posterior = fit(
+        data,
+        settings=config.posterior,
+        prior=spelled_prior(config, record.names),
+        earlier=setup.posterior(record.copies["prior.from"]) if config.prior.earlier else None,
+        limits=setup.space.limits,
+        previous=setup.posterior(record.posterior) if record.posterior and record.owed.warm else None,
+        seed=derive_seed(config.seed, Stream.FIT, number),
+        device=setup.device(),
+    )
+    rounds, expected_errors = record.rounds, float(posterior.expected_errors())
+    if record.owed.new_round:
+        row: Round = {
+            "round": number,
+            "samples": len(data),
+            "cost": stopping.spent(record),
+            "seconds": round(record.owed.seconds + time.perf_counter() - started, 3),
+            "expected_errors": expected_errors,
+        }
+        rounds = (*rounds, {**row, **(setup.scorer(posterior) if setup.scorer else {})})
+    record = record.but(
+        owed=None,
+        rounds=rounds,
+        expected_errors=expected_errors,
+        posterior=store.add("posterior", posterior.to_bytes(), ".safetensors"),
+        findings=store.add("posterior", findings(posterior).model_dump_json().encode(), ".json"),
+    )
+    if outputs:
+        write_results(store.directory, posterior, rounds)
+    return record

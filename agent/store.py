@@ -1,0 +1,189 @@
+"""The campaign folder: one record that is replaced atomically, and files under `store/` that never change."""
+
+import hashlib
+import io
+import json
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
+
+import numpy as np
+from filelock import FileLock, Timeout
+from pydantic import ValidationError
+
+from biols.agent.record import FORMAT, ExperimentRecord, Record
+from biols.dataset import Dataset
+from biols.design import Experiment
+from biols.errors import InputError
+from biols.files import atomic_write
+
+RECORD = "campaign.json"
+OUTPUTS = ("edges.csv", "variables.csv", "rounds.csv", "report.html", "graph.graphml", "graph.png")
+SHEETS = "sheets"
+_DIGEST_LENGTH = 16
+
+
+def stored_name(folder: str, content: bytes, suffix: str) -> str:
+    """Where content is kept. The name holds its digest, so writing it twice is harmless and damage shows."""
+    return f"store/{folder}/{hashlib.sha256(content).hexdigest()[:_DIGEST_LENGTH]}{suffix}"
+
+
+class Store:
+    def __init__(self, directory: Path) -> None:
+        self.directory = directory
+        self._lock = FileLock(directory / "store" / "write.lock")
+        self._parsed: tuple[bytes, Record] | None = None
+        self._rows: dict[str, dict[str, Dataset]] = {}
+        self._added: list[Path] = []
+
+    def exists(self) -> bool:
+        return (self.directory / RECORD).is_file()
+
+    def check_free(self) -> None:
+        """Refuse a folder in which a new campaign would replace the user's own files."""
+        if blocker := next((path for path in (self.directory, *self.directory.parents) if path.is_file()), None):
+            raise InputError(f"{blocker} is a file; a campaign needs a folder.")
+        taken = [name for name in (*OUTPUTS, SHEETS) if (self.directory / name).exists()]
+        if taken and not self.exists():
+            raise InputError(f"{self.directory} already has {taken[0]}, which a campaign would overwrite.")
+
+    def read(self) -> Record:
+        """The latest record, whichever process wrote it."""
+        if not self.exists():
+            raise InputError(f"{self.directory} is not a campaign folder: it has no {RECORD}.")
+        content = (self.directory / RECORD).read_bytes()
+        parsed = self._parsed
+        if parsed is None or parsed[0] != content:
+            parsed = self._parsed = content, self._parse(content)
+        return parsed[1]
+
+    def commit(self, record: Record) -> None:
+        content = record.model_dump_json(indent=1).encode()
+        atomic_write(self.directory / RECORD, content)
+        self._parsed = content, record
+
+    def add(self, folder: str, content: bytes, suffix: str) -> str:
+        name = stored_name(folder, content, suffix)
+        path = self.directory / name
+        if not path.exists():
+            self._added.append(path)
+            atomic_write(path, content)
+        return name
+
+    def load(self, name: str) -> bytes:
+        path = self.directory / name
+        if not path.is_file():
+            raise InputError(f"The campaign folder is damaged: {path} is missing. Restore it from a copy.")
+        content = path.read_bytes()
+        if stored_name(path.parent.name, content, path.name[_DIGEST_LENGTH:]) != name:
+            raise InputError(f"The campaign folder is damaged: {path} was changed. Restore it from a copy.")
+        return content
+
+    def add_values(self, values: np.ndarray) -> str:
+        buffer = io.BytesIO()
+        np.save(buffer, values, allow_pickle=False)
+        return self.add("asked", buffer.getvalue(), ".npy")
+
+    def proposal(self, record: Record, experiment: ExperimentRecord) -> Experiment:
+        """An experiment as it was asked for."""
+        assert experiment.proposal is not None
+        values = np.load(io.BytesIO(self.load(experiment.proposal.file)), allow_pickle=False)
+        return Experiment(experiment.id, record.names, values, experiment.reason)
+
+    def add_rows(self, data: Dataset) -> str:
+        """Keep rows as an `.npz` data file, which `biols fit` can also read."""
+        arrays = {
+            key: getattr(data, key) for key in ("x", "values", "targets", "experiment", "pair", "sample", "names")
+        }
+        buffer = io.BytesIO()
+        np.savez(buffer, **arrays, **({"columns": data.columns} if data.columns else {}))
+        return self.add("data", buffer.getvalue(), ".npz")
+
+    def rows(self, experiment: ExperimentRecord) -> Dataset:
+        name = experiment.versions[-1]
+        if name not in self._rows:
+            with np.load(io.BytesIO(self.load(name)), allow_pickle=False) as arrays:
+                self._rows[name] = by_experiment(Dataset.of(**arrays))
+        return self._rows[name][experiment.id]
+
+    def data(self, record: Record) -> Dataset:
+        """The rows in use, in the order of their experiments, whenever each arrived."""
+        return Dataset.concatenate([self.rows(told) for told in record.told] or [Dataset.empty(record.names)])
+
+    def columns(self, record: Record) -> tuple[str, ...] | None:
+        return next(filter(None, (self.rows(told).columns for told in record.told)), None)
+
+    @contextmanager
+    def writing(self) -> Iterator[None]:
+        """Wait for other writers. If bad input shows midway, put the folder back as it was."""
+        if self._lock.is_locked:
+            yield
+            return
+        new_folders = [path for path in (self.directory, *self.directory.parents) if not path.exists()]
+        (self.directory / "store").mkdir(parents=True, exist_ok=True)
+        with self._lock:
+            before = self.read() if self.exists() else None
+            self._added = []
+            try:
+                yield
+            except InputError:
+                self._roll_back(before, new_folders)
+                raise
+            self._sweep()
+
+    @contextmanager
+    def running(self) -> Iterator[None]:
+        """Refuse a second closed loop, which would run every experiment twice."""
+        lock = FileLock(self.directory / "store" / "run.lock", timeout=0)
+        try:
+            lock.acquire()
+        except Timeout:
+            raise InputError(f"Another process is already running the campaign in {self.directory}.") from None
+        try:
+            yield
+        finally:
+            lock.release()
+
+    def _parse(self, content: bytes) -> Record:
+        path = self.directory / RECORD
+        try:
+            table = json.loads(content)
+            if table["format"] <= FORMAT:
+                return Record.model_validate(table)
+        except (ValidationError, ValueError, KeyError, TypeError) as error:
+            raise InputError(f"{path} is damaged, or is not a biols record. Restore it from a copy.") from error
+        raise InputError(f"{path} has format {table['format']}; this biols reads up to {FORMAT}. Upgrade biols.")
+
+    def _roll_back(self, before: Record | None, new_folders: list[Path]) -> None:
+        if before is None:
+            (self.directory / RECORD).unlink(missing_ok=True)
+            self._added.append(Path(self._lock.lock_file))
+        elif self.read() != before:
+            self.commit(before)
+        for path in self._added:
+            path.unlink(missing_ok=True)
+        for folder in (*(self.directory / "store").iterdir(), self.directory / "store", *new_folders):
+            with suppress(OSError):  # only an empty one goes
+                folder.rmdir()
+
+    def _sweep(self) -> None:
+        """Remove earlier posteriors, and the temporary files of a process that was killed."""
+        record = self.read()
+        in_use = {self.directory / name for name in (record.posterior, record.findings) if name}
+        unused = set(self.directory.glob("store/posterior/*")) - in_use
+        temporary = f".{'[0-9a-f]' * 32}.tmp"
+        for folder in ("", "store/*/", f"{SHEETS}/"):
+            unused.update(self.directory.glob(folder + temporary))
+        for path in unused:
+            path.unlink(missing_ok=True)
+
+
+def by_experiment(data: Dataset) -> dict[str, Dataset]:
+    """Each label's rows, in the order in which the labels first appear. Adjacent rows are not copied."""
+    positions: dict[str, list[int]] = {}
+    for position, label in enumerate(data.experiment.tolist()):
+        positions.setdefault(label, []).append(position)
+    return {
+        label: data.take(slice(rows[0], rows[-1] + 1) if rows[-1] - rows[0] + 1 == len(rows) else rows)
+        for label, rows in positions.items()
+    }
