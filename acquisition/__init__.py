@@ -1,8 +1,9 @@
 """Choosing experiments: the plug-in contract, the built-in acquisitions, and the search over designs."""
 
+from biols.acquisition.checker import check_acquisition
 from biols.acquisition.contract import Acquisition, choose
 from biols.acquisition.designs import Designs
 from biols.acquisition.registry import make_acquisition
 from biols.design import Design, DesignSpace
 
-__all__ = ["Acquisition", "Design", "DesignSpace", "Designs", "choose", "make_acquisition"]
+__all__ = ["Acquisition", "Design", "DesignSpace", "Designs", "check_acquisition", "choose", "make_acquisition"]

@@ -22,8 +22,8 @@ class Acquisition:
     """Chooses the next experiment. Override `score`, or `propose` for a strategy that needs no search.
 
     Every round, the first too (when the posterior holds prior draws), the campaign sets `rng`, `pending` and `budget`,
-    then calls `propose`. By default that calls `prepare` once, `score` on many batches of candidates, and `explain` on
-    the winner. Keep nothing from one round to the next: a resumed campaign builds a new object.
+    then calls `check` and `propose`. By default that calls `prepare` once, `score` on many batches of candidates, and
+    `explain` on the winner. Keep nothing from one round to the next: a resumed campaign builds a new object.
     """
 
     rng: np.random.Generator
@@ -36,6 +36,9 @@ class Acquisition:
     def score(self, posterior: "Posterior", designs: Designs) -> torch.Tensor | np.ndarray:
         """`(c,)` numbers; higher is better, and minus infinity rules a design out."""
         raise InputError(f"{type(self).__name__} must define score(posterior, designs) or propose(posterior, space).")
+
+    def check(self, space: DesignSpace) -> None:
+        """Raise `InputError` if the options do not fit this space; called before anything is written."""
 
     def prepare(self, posterior: "Posterior", space: DesignSpace) -> None:
         """Do here what all of this round's calls of `score` share."""
@@ -71,6 +74,7 @@ def choose(
     """The acquisition's next design, within the space's limits and the cost that may still be spent."""
     if budget is not None and budget < space.samples:
         raise InputError(f"An experiment costs at least {space.samples}, and only {budget:g} may still be spent.")
+    acquisition.check(space)
     acquisition.rng = rng
     acquisition.budget = math.inf if budget is None else budget
     acquisition.pending = Designs.of_experiments(pending, space, posterior.weights.device)

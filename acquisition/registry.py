@@ -7,15 +7,24 @@ from typing import Any
 
 from pydantic import ValidationError
 
+from biols.acquisition.bald import Bald
 from biols.acquisition.baselines import Cover, Random
 from biols.acquisition.contract import Acquisition
+from biols.acquisition.edge_entropy import EdgeEntropy
+from biols.acquisition.effect import Effect
+from biols.acquisition.information_gain import InformationGain
+from biols.acquisition.reach import Reach
 from biols.errors import InputError, suggestion
 from biols.plugins import load_plugin
 
 BUILTINS: dict[str, type[Acquisition]] = {
-    "information_gain": Cover,
+    "information_gain": InformationGain,
     "random": Random,
     "cover": Cover,
+    "edge_entropy": EdgeEntropy,
+    "bald": Bald,
+    "effect": Effect,
+    "reach": Reach,
 }
 
 

@@ -18,6 +18,8 @@ TARGET, POSITION, SPREAD = range(3)
 EXTREMES = np.array([(1, 0, 1), (1, -1, 0), (1, 1, 0)])
 """Both ends, the low end and the high end."""
 VARYING = np.array([(1, 0, 1), (1, -0.4, 1), (1, 0.4, 1), (1, 0, 0.45), *((1, at, 0.2) for at in (-0.5, 0, 0.5))])
+LEAST_SPREAD = 1e-5
+"""At no spread at all, a deviation has no gradient."""
 BATCH = 256
 MOST_GROWTH_PASSES = 10
 MOST_EXCHANGES = 256
@@ -110,7 +112,7 @@ class Search:
     def _refine_values(self, start: np.ndarray) -> None:
         """L-BFGS-B on the targets' positions and spreads, by finite differences where the score has no gradient."""
         targets = np.flatnonzero(start[:, TARGET])
-        low, high = np.tile([-1.0, 0.0], len(targets)), np.ones(2 * len(targets))
+        low, high = np.tile([-1.0, LEAST_SPREAD], len(targets)), np.ones(2 * len(targets))
         unit = abs(self.best_score) if 0 < abs(self.best_score) < math.inf else 1.0
         if not self._affordable(start):
             return
@@ -139,8 +141,8 @@ class Search:
                 gradient = rise / np.diag(up - down)
             return -score.item() / unit, -gradient / unit
 
-        options = {"maxfun": REFINEMENT_STEPS, "maxls": 6, "ftol": 1e-4}
-        first = start[targets, POSITION:].ravel()
+        options = {"maxfun": REFINEMENT_STEPS, "maxls": 6, "ftol": 1e-6}
+        first = np.maximum(start[targets, POSITION:].ravel(), low)
         bounds = scipy.optimize.Bounds(low, high)
         scipy.optimize.minimize(loss, first, jac=True, method="L-BFGS-B", bounds=bounds, options=options)
 

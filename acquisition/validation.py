@@ -1,11 +1,11 @@
-"""Checks on what an acquisition returns, with messages that name the likely cause."""
+"""Checks on what an acquisition is given and returns, with messages that name the likely cause."""
 
 import numpy as np
 import torch
 
 from biols.acquisition.designs import Designs
 from biols.design import Design, DesignSpace
-from biols.errors import InputError
+from biols.errors import InputError, suggestion
 
 FARTHEST_MEAN = 6
 """A Gaussian this many deviations outside the range has no value inside it."""
@@ -62,3 +62,11 @@ def valid_design(name: str, design: object, space: DesignSpace) -> Design:
                 "see space.low and space.high."
             )
     return Design(targets, mean, deviation, str(design.reason) or f"{name} proposed it.")
+
+
+def variable_index(name: str, space: DesignSpace, option: str) -> int:
+    """The position of the variable that an acquisition's option names, in any letter case."""
+    folded = [known.casefold() for known in space.names]
+    if name.casefold() not in folded:
+        raise InputError(f"acquisition.options.{option}: unknown variable {name!r}. {suggestion(name, space.names)}")
+    return folded.index(name.casefold())

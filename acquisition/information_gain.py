@@ -1,0 +1,114 @@
+"""The default acquisition: the entropy that a design should remove from the graph, per unit of cost."""
+
+import dataclasses
+from typing import TYPE_CHECKING
+
+import torch
+from torch import Tensor
+from torch.special import entr
+
+from biols.acquisition.contract import Acquisition
+from biols.acquisition.designs import Designs, Snapping
+from biols.acquisition.precision import EdgePrecision
+from biols.acquisition.reasons import leading_edges, listed
+from biols.acquisition.response import target_slots
+from biols.acquisition.unidentified import Unidentified, identified
+from biols.acquisition.visibility import Visibility
+from biols.design import DesignSpace
+
+if TYPE_CHECKING:
+    from biols.inference import Posterior
+
+POWER = 1.0
+FLOOR = 1.0
+RATE = 1.0
+
+
+class InformationGain(Acquisition):
+    """Adds up three gains, in nats: variables pinned down, edges confirmed or ruled out, and directions settled.
+
+    A yes-or-no question with entropy `H` keeps about `H exp(-B)` of it, where `B` is the Bhattacharyya distance between
+    what its two answers predict for the experiment. That is closed form, and unlike nested Monte Carlo it has no
+    ceiling set by the number of draws.
+    """
+
+    def prepare(self, posterior: "Posterior", space: DesignSpace) -> None:
+        probability = posterior.probabilities
+        known = identified(posterior)
+        answerable = known & known[:, None]
+        linked = (probability + probability.T).clamp(max=1)
+        forward = probability / (probability + probability.T).clamp(min=1e-300)
+        existence, direction = _entropy(linked) * forward, _entropy(forward) * linked
+
+        self.unidentified = Unidentified(posterior, Snapping(space, probability.device), self.pending)
+        # A hidden variable may confound any pair, so all of the graph's entropy waits on it.
+        self.hidden_stake = existence.sum() + direction.sum() / 2 + 1
+        self.visibility = Visibility(posterior)
+
+        self.edges = EdgePrecision(posterior, existence**POWER * answerable, self.pending, self.rng)
+        self.surprise = _squared_z_scores(posterior, self.edges, linked)
+        self.open_after_pending = self._left_open(self.edges.pending_sharpening)
+
+        present = (posterior.weights != 0).sum(0).clamp(min=1)
+        self.signal = (posterior.weights / posterior.noise[:, None]).square().sum(0) / present
+        self.direction_stake = direction * answerable
+        if len(self.pending):
+            index, distance = self._direction_distance(posterior, self.pending)
+            total = torch.zeros_like(direction).index_add(0, index.flatten(), distance.flatten(0, 1))
+            self.direction_stake = self.direction_stake * (-total - total.T).exp()
+
+    def score(self, posterior: "Posterior", designs: Designs) -> Tensor:
+        variables, existence, direction = self._gains(posterior, designs)
+        return (variables.sum(1) + existence.sum(1) + direction.sum((1, 2))) / designs.cost
+
+    def explain(self, posterior: "Posterior", chosen: Designs) -> str:
+        variables, existence, direction = (gain[0] for gain in self._gains(posterior, chosen))
+        if variables.any():
+            names = [name for name, gain in zip(posterior.names, variables.tolist(), strict=True) if gain > 0]
+            return f"It should help to pin down how the readout shows {listed(names)}."
+        if direction.sum() > existence.sum():
+            by_edge = torch.zeros_like(self.signal).index_add(0, target_slots(chosen.targets)[0][0], direction)
+            return f"It should settle the direction of {leading_edges(by_edge, posterior.names, '--')}."
+        if existence.sum() > 0:
+            edges = leading_edges(self.edges.by_edge(existence), posterior.names)
+            return f"It should confirm or rule out {edges}."
+        return "No design is expected to settle anything more; this one costs least."
+
+    def _gains(self, posterior: "Posterior", designs: Designs) -> tuple[Tensor, Tensor, Tensor]:
+        """By variable `(c, d)`, by sampled edge `(c, m)`, and by target and other variable `(c, k, d)`."""
+        variables = self.hidden_stake * self.unidentified.progress(designs)
+        designs = dataclasses.replace(designs, rows=designs.rows * self.visibility.share(designs))
+        existence = self.edges.stake * (self.open_after_pending - self._left_open(self.edges.sharpening(designs)))
+        index, distance = self._direction_distance(posterior, designs)
+        return variables, existence, -self.direction_stake[index] * (-distance).expm1()
+
+    def _left_open(self, sharpening: Tensor) -> Tensor:
+        """`exp(-B)` for an edge's existence, when its precision grows by the factor `1 + r`.
+
+        The new estimate, standardised, is `N(0, 1)` without the edge and `N(z sqrt(r), 1 + r)` with it.
+        """
+        wider = 2 + sharpening
+        overlap = (2 * (1 + sharpening).sqrt() / wider).sqrt()
+        return (overlap * (-self.surprise * sharpening / (4 * wider)).exp()) ** RATE
+
+    def _direction_distance(self, posterior: "Posterior", designs: Designs) -> tuple[Tensor, Tensor]:
+        """Each design's targets `(c, k)`, and `B` `(c, k, d)` for whether a variable left alone follows that target."""
+        index, used = target_slots(designs.targets)
+        moved = (designs.deviation**2 + (designs.mean - posterior.centre) ** 2).gather(1, index) * used
+        per_row = (moved[..., None] * self.signal[index]).log1p() / 8
+        return index, designs.rows[:, None, None] * per_row * ~designs.targets[:, None]
+
+
+def _entropy(probability: Tensor) -> Tensor:
+    return entr(probability) + entr(1 - probability)
+
+
+def _squared_z_scores(posterior: "Posterior", edges: EdgePrecision, linked: Tensor) -> Tensor:
+    """Each weight's `(estimate / error)^2`, read back from its edge's odds.
+
+    `odds = prior odds * exp(z^2 / 2) * error / prior deviation`. The odds also hold what the regression does not:
+    rival explanations, and the doubt that a failed check adds.
+    """
+    prior_variance = edges.noise[edges.child] ** 2 / posterior.evidence.ridge[edges.source]
+    log_factor = linked[edges.source, edges.child].logit(1e-12) - linked.mean().clamp(max=0.5).logit(1e-3)
+    return (2 * log_factor + (prior_variance / edges.variance).log()).clamp(min=0) + FLOOR
