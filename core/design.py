@@ -24,9 +24,12 @@ class Limits:
         if self.step is not None:
             last = np.floor((self.high - self.low) / self.step + 1e-9)
             steps = np.minimum(np.round((clipped - self.low) / self.step), last)
-            decimals = 9 - int(np.floor(np.log10(self.step)))  # 3 * 0.1 must reach a sheet as 0.3
-            return np.clip(np.round(self.low + steps * self.step, decimals), self.low, self.high)
-        return clipped
+            return self._rounded(self.low + steps * self.step, self.step * 1e-9)  # 3 * 0.1 must read 0.3
+        # Six digits of the range are more than a lab can dial, and few enough to survive a spreadsheet.
+        return self._rounded(clipped, (self.high - self.low) * 1e-5) if self.high > self.low else clipped
+
+    def _rounded(self, values: np.ndarray, resolution: float) -> np.ndarray:
+        return np.clip(np.round(values, -int(np.floor(np.log10(resolution)))), self.low, self.high)
 
 
 @dataclass(frozen=True)

@@ -8,7 +8,9 @@ degrees of freedom. With `M = I + S / sqrt(ridge ridge^T)` and `a = PRIOR_ROWS +
 up to a term that does not depend on P. Tensors here are `[chain, child, source]`, the transpose of a graph.
 """
 
+from collections.abc import Callable
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import torch
 from torch import Tensor
@@ -52,6 +54,14 @@ class Scores:
         return self.matrix.gather(2, index[..., None].expand(-1, -1, -1, self.matrix.shape[-1]))
 
 
+class EdgeEvidence(NamedTuple):
+    gain: Tensor
+    """The score with the edge minus the score without it."""
+    mean: Tensor
+    variance: Tensor
+    """Of the edge's weight, given that it exists."""
+
+
 class Regression:
     """Every variable regressed on each child's parents, `(C, d, d)` booleans, padded to the largest set."""
 
@@ -77,23 +87,28 @@ class Regression:
         """`(C, d)`."""
         return self.scores.score(self.count, self.log_determinant, self.residual)
 
-    def gains(self) -> Tensor:
-        """`(C, d, d)`: the score with each source among the parents minus the score without it."""
+    def edges(self) -> EdgeEvidence:
+        """What the data says of each single edge, with the child's other parents as they are."""
         scores, residual = self.scores, self.residual[..., None]
         own_rows = scores.matrix.diagonal(dim1=1, dim2=2).transpose(1, 2)
         covariance = own_rows - (self.explained[..., None] * self.projection).sum(2)
-        precision = self._by_source(self.inverse_factor.square().sum(2)).clamp(min=1e-300)
-        coefficient = self._by_source(self._solve(self.explained))
+        inverse = self._by_source(self.inverse_factor.square().sum(2)).clamp(min=1e-300)
+        pivot = torch.where(self.parents, 1 / inverse, self.leftover)
+        coefficient = torch.where(self.parents, self._by_source(self._solve(self.explained)), covariance / pivot)
+        drop = coefficient.square() * pivot
+        residual_with = torch.where(self.parents, residual, residual - drop).clamp(min=1.0)
 
-        def changed(step: int, pivot: Tensor, new_residual: Tensor) -> Tensor:
-            size = (scores.size_term(self.count + step) - self.log_determinant / 2)[..., None]
-            return size - pivot.log() / 2 - scores.exponent(self.count + step)[..., None] * new_residual.log()
+        def by_membership(term: Callable[[Tensor], Tensor], step: int) -> Tensor:
+            """`term` of the number of other parents plus `step`."""
+            return torch.where(self.parents, term(self.count - 1 + step)[..., None], term(self.count + step)[..., None])
 
-        added = changed(1, self.leftover, (residual - covariance.square() / self.leftover).clamp(min=1.0))
-        removed = changed(-1, precision, residual + coefficient.square() / precision)
-        present = self.score()[..., None]
-        gains = torch.where(self.parents, present - removed, added - present)
-        return torch.where(scores.visible & scores.visible[:, None], gains, 0.0)
+        exponent = by_membership(scores.exponent, 1)
+        gain = by_membership(scores.size_term, 1) - by_membership(scores.size_term, 0) - pivot.log() / 2
+        gain = gain - exponent * residual_with.log() + (exponent - 0.5) * (residual_with + drop).log()
+        ratio = scores.ridge[:, :, None] / scores.ridge[:, None, :]
+        variance = residual_with / (2 * exponent - 2) / pivot * ratio
+        seen = scores.visible & scores.visible[:, None]
+        return EdgeEvidence(*(torch.where(seen, term, 0.0) for term in (gain, coefficient * ratio.sqrt(), variance)))
 
     def draw(self, random: Randomness) -> tuple[Tensor, Tensor]:
         """Weights `(C, d, d)`, as `[child, source]`, and noise deviations `(C, d)` from their conjugate posterior."""

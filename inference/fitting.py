@@ -1,0 +1,43 @@
+"""From data to a posterior."""
+
+from collections.abc import Sequence
+
+import torch
+
+from biols.dataset import Dataset
+from biols.design import Limits
+from biols.inference.collapsed import collapsed_posterior
+from biols.inference.posterior import Posterior
+from biols.inference.priors import GraphPrior, with_earlier
+from biols.inference.problem import Problem
+from biols.inference.randomness import Randomness
+from biols.inference.reading import read
+from biols.prior_knowledge import check_prior
+from biols.settings import PosteriorSettings, PriorSettings
+
+
+def fit(
+    data: Dataset,
+    *,
+    settings: PosteriorSettings | None = None,
+    prior: PriorSettings | None = None,
+    earlier: Posterior | None = None,
+    limits: Sequence[Limits] | None = None,
+    previous: Posterior | None = None,
+    seed: int = 0,
+    device: torch.device | str = "cpu",
+) -> Posterior:
+    """The posterior given all of `data`, as a pure function of the arguments; with no rows, the prior.
+
+    `earlier` is another campaign's posterior, whose edge probabilities join the prior. `previous` is this campaign's
+    last posterior, and only saves time. `limits` sets the scale of the variables that are not identified yet.
+    """
+    settings, prior, device = settings or PosteriorSettings(), prior or PriorSettings(), torch.device(device)
+    knowledge = check_prior(prior, data.names)
+    if earlier is not None:
+        knowledge = with_earlier(knowledge, data.names, earlier.names, earlier.edge_probabilities())
+    reading = read(data, settings.readout, previous.readout if previous else None, seed, device) if len(data) else None
+    with torch.no_grad():
+        problem = Problem.of(data, reading, limits, device)
+        graph_prior = GraphPrior(knowledge, prior, Randomness(seed, device))
+        return collapsed_posterior(data.names, problem, reading, graph_prior, settings, previous)

@@ -1,0 +1,142 @@
+"""All that the sampler needs of the rows, so that its cost does not depend on how many there are."""
+
+from dataclasses import dataclass
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from biols.dataset import Dataset
+
+MOST_EXPERIMENT_MEANS = 2**24
+"""Numbers kept for per-experiment means. Past this, neighbouring experiments share an offset."""
+
+
+@dataclass(frozen=True)
+class Rows:
+    """The data as tensors."""
+
+    features: Tensor
+    """`(n, k)`, centred."""
+    values: Tensor
+    targets: Tensor
+    weights: Tensor
+    """`(n,)`: rows that share their noise count as one row together."""
+    experiment: Tensor
+    """`(n,)` codes from 0."""
+
+    @property
+    def experiments(self) -> int:
+        return int(self.experiment.max()) + 1 if len(self.experiment) else 0
+
+    @classmethod
+    def of(cls, data: Dataset, features: Tensor, weights: Tensor | None) -> "Rows":
+        def tensor(array: np.ndarray) -> Tensor:
+            return torch.tensor(array, device=features.device)
+
+        _, pair, size = np.unique(data.pair, return_inverse=True, return_counts=True)
+        shares = tensor(np.where(data.pair == "", 1.0, 1 / size[pair]))
+        # Numbered by first appearance, so that the labels' spelling cannot change a result.
+        _, first, label = np.unique(data.experiment, return_index=True, return_inverse=True)
+        per_offset = 1 + len(first) * len(data.names) * features.shape[1] // MOST_EXPERIMENT_MEANS
+        experiment = tensor(first.argsort().argsort()[label] // per_offset)
+        return cls(
+            features,
+            tensor(data.values),
+            tensor(data.targets),
+            shares if weights is None else shares * weights,
+            experiment,
+        )
+
+
+@dataclass(frozen=True)
+class Moments:
+    """For each variable, the moments of `m` columns over its own subset of the rows, from `E` experiments."""
+
+    products: Tensor
+    """`(d, m, m)`."""
+    sums: Tensor
+    """`(d, E, m)`."""
+    counts: Tensor
+    """`(d, E)`."""
+
+    @classmethod
+    def of(cls, rows: Rows, masks: Tensor, extra: Tensor | None = None) -> "Moments":
+        """`masks` is `(n, d)`; each variable's column of `extra`, `(n, d)`, joins the features as a last column."""
+        experiments = rows.experiments
+        parts = []
+        for variable, mask in enumerate(masks.T):
+            chosen = mask.nonzero()[:, 0]
+            columns, weights, experiment = rows.features[chosen], rows.weights[chosen], rows.experiment[chosen]
+            if extra is not None:
+                columns = torch.cat([columns, extra[chosen, variable, None]], dim=1)
+            weighted = columns * weights[:, None]
+            parts.append(
+                (
+                    weighted.T @ columns,
+                    totals(weighted, experiment, experiments),
+                    totals(weights, experiment, experiments),
+                )
+            )
+        return cls(*(torch.stack(part) for part in zip(*parts, strict=True)))
+
+    @property
+    def rows(self) -> Tensor:
+        return self.counts.sum(1)
+
+    @property
+    def freedom(self) -> Tensor:
+        return (self.rows - 1).clamp(min=0)
+
+    @property
+    def means(self) -> Tensor:
+        return self.sums / self.counts.clamp(min=1e-12)[..., None]
+
+    def within(self) -> Tensor:
+        """`(d, m, m)` scatter around each experiment's own mean."""
+        return self.products - self.sums.mT @ self.means
+
+    def worth(self, offsets: Tensor) -> Tensor:
+        """`(..., d, E)`: how many rows each experiment's mean is worth, under offsets of variance `offsets * noise^2`."""
+        return self.counts / (1 + self.counts * offsets[..., None])
+
+    def mean(self, offsets: Tensor) -> Tensor:
+        """`(d, m)`."""
+        worth = self.worth(offsets)
+        return (worth[..., None] * self.means).sum(1) / worth.sum(1, True).clamp(min=1e-12)
+
+    def scatter(self, offsets: Tensor) -> Tensor:
+        """`(d, m, m)`, with the intercept and each experiment's offset integrated out."""
+        deviations = self.means - self.mean(offsets)[:, None]
+        return self.within() + (self.worth(offsets)[..., None] * deviations).mT @ deviations
+
+
+@dataclass(frozen=True)
+class Summary:
+    free: Moments
+    """Rows where the variable was left alone."""
+    known: Moments
+    """Rows where it was set to a known value; the last column is that value minus `value_centre`."""
+    unknown: Moments
+    """Rows where it was set to an unknown value."""
+    value_centre: Tensor
+
+    @classmethod
+    def of(cls, rows: Rows) -> "Summary":
+        is_known = ~rows.values.isnan()
+        centre = rows.values.nanmean(0).nan_to_num()
+        return cls(
+            Moments.of(rows, ~rows.targets),
+            Moments.of(rows, is_known, rows.values - centre),
+            Moments.of(rows, rows.targets & ~is_known),
+            centre,
+        )
+
+    @property
+    def unknown_freedom(self) -> Tensor:
+        return (self.unknown.counts - 1).clamp(min=0).sum(1)
+
+
+def totals(terms: Tensor, group: Tensor, groups: int) -> Tensor:
+    """Sum `terms` by group. Unlike `index_add_`, this gives the same bits on every run on CUDA too."""
+    return terms.new_zeros(groups, *terms.shape[1:]).index_put_((group,), terms, accumulate=True)

@@ -1,0 +1,66 @@
+"""The data as the sampler meets it: whitened features, their moments, and which variables they pin down."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from biols.dataset import Dataset
+from biols.design import Limits
+from biols.inference.identification import Identification, identify, observed_directly, unidentified
+from biols.inference.moments import Rows, Summary
+from biols.inference.readout import Reading
+
+
+@dataclass(frozen=True)
+class Problem:
+    rows: Rows
+    summary: Summary
+    found: Identification
+    direct: bool
+    """Whether the features are the variables themselves."""
+    feature_mean: Tensor
+    whitener: Tensor
+    """`rows.features = (features - feature_mean) @ whitener`."""
+    centre: Tensor
+    spread: Tensor
+    """`(d,)` where each variable lies and how widely it varies: guessed, for one that is not identified."""
+
+    @classmethod
+    def of(
+        cls, data: Dataset, reading: Reading | None, limits: Sequence[Limits] | None, device: torch.device
+    ) -> "Problem":
+        features = reading.features if reading else torch.zeros(0, 0, dtype=torch.float64, device=device)
+        direct = reading is not None and reading.readout.kind == "identity"
+        mean = features.mean(0)
+        whitener = torch.eye(len(mean)).to(mean) if direct else _whitener(features - mean)
+        rows = Rows.of(data, (features - mean) @ whitener, reading.weights if reading else None)
+        summary = Summary.of(rows)
+        if direct:
+            found = observed_directly(features.amax(0) > features.amin(0))
+        else:
+            found = identify(summary) if whitener.numel() else unidentified(summary)
+        centre, spread = (torch.tensor(guess, device=device) for guess in _guess(data.values, limits))
+        if found.visible.any():
+            spread = torch.where(found.visible, (rows.features @ found.directions).std(0), spread)
+        return cls(rows, summary, found, direct, mean, whitener, centre, spread)
+
+
+def _whitener(centred: Tensor) -> Tensor:
+    if not centred.numel():
+        return centred.new_zeros(centred.shape[1], 0)
+    unit = 1 / centred.square().mean(0).sqrt().clamp(min=1e-300)
+    variances, directions = torch.linalg.eigh((centred * unit).T @ (centred * unit) / len(centred))
+    real = variances > 1e-13
+    return unit[:, None] * directions[:, real] / variances[real].sqrt()
+
+
+def _guess(values: np.ndarray, limits: Sequence[Limits] | None) -> tuple[np.ndarray, np.ndarray]:
+    """A variable is taken to sit in the middle of the values it may be set to, and to span a good part of them."""
+    if limits is None:
+        low, high = np.fmin.reduce(values, axis=0, initial=np.nan), np.fmax.reduce(values, axis=0, initial=np.nan)
+    else:
+        low, high = np.array([(each.low, each.high) for each in limits], dtype=np.float64).T
+    return np.nan_to_num((low + high) / 2), np.where(high > low, (high - low) / 10, 1.0)

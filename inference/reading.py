@@ -1,0 +1,34 @@
+"""Choosing and fitting the readout."""
+
+import math
+
+import numpy as np
+import torch
+
+from biols.dataset import Dataset
+from biols.errors import InputError
+from biols.inference import neural
+from biols.inference.linear import read_identity, read_linear
+from biols.inference.readout import Reading, Readout
+from biols.settings import ReadoutKind
+
+
+def read(data: Dataset, kind: ReadoutKind, previous: Readout | None, seed: int, device: torch.device) -> Reading:
+    d, size = len(data.names), math.prod(data.x.shape[1:])
+    x = torch.from_numpy(np.require(data.x, requirements="CW")).to(device)
+    if not x.is_floating_point() and x.dtype != torch.uint8:
+        x = x.double()  # torch has few operations on the other integer types
+    columns = data.observed_columns()
+    if kind == "identity" and columns is None:
+        if data.columns is not None or size != d:
+            raise InputError(
+                f'posterior.readout = "identity" needs one readout column for each of the {d} variables, under its '
+                f"name where columns have names; the readout has {size} columns."
+            )
+        columns = list(range(d))
+    if columns is not None and kind in ("auto", "identity"):
+        return read_identity(x, columns)
+    linear = read_linear(x, d)
+    if kind == "linear" or kind == "identity":
+        return linear
+    return neural.read(data, linear, kind=kind, previous=previous, seed=seed, device=device)

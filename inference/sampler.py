@@ -1,0 +1,129 @@
+"""The collapsed sampler: chains that take turns redrawing the encoder, the graph and the mechanisms."""
+
+from typing import NamedTuple
+
+import torch
+from torch import Tensor
+
+from biols.inference.encoders import Encoders
+from biols.inference.graphs import GraphTerms, redraw_graph
+from biols.inference.moments import Summary
+from biols.inference.offsets import offset_sizes
+from biols.inference.orders import earlier_than
+from biols.inference.priors import GraphPrior
+from biols.inference.scores import PRIOR_ROWS, EdgeEvidence, Regression, Scores
+
+STUCK_BELOW_BEST = 20.0
+"""During warm-up, a chain this many nats below the best one restarts from a better chain."""
+
+
+class Draw(NamedTuple):
+    """One state of every chain. Matrices are `[chain, child, source]`."""
+
+    order: Tensor
+    parents: Tensor
+    weights: Tensor
+    noise: Tensor
+    ridge: Tensor
+    log_odds: Tensor
+    probability: Tensor
+    """Each edge's probability given all else in the chain, which averages with less error than `parents`."""
+    edges: EdgeEvidence
+
+
+class Sampler:
+    def __init__(
+        self,
+        summary: Summary,
+        encoders: Encoders,
+        prior: GraphPrior,
+        spread: Tensor,
+        start: tuple[Tensor, Tensor] | None,
+    ) -> None:
+        """`spread`, `(d,)`, is each variable's overall deviation; `start` holds an earlier fit's orders and parents."""
+        self.summary, self.encoders, self.prior, self.random = summary, encoders, prior, prior.random
+        self.visible, self.spread = encoders.found.visible, spread
+        self.seen = self.visible & self.visible[:, None]
+        chains = len(encoders.matrix)
+        self.order, parents = start or (prior.first_order(chains), prior.required.expand(chains, -1, -1))
+        self.parents = parents
+        self.freedom = summary.free.freedom * self.visible
+        self.offsets = torch.zeros_like(spread)
+        self.free_scatter = summary.free.scatter(self.offsets) * self.visible[:, None, None]
+        self.scatter = self._latent_scatter(encoders.matrix)
+        self.ridge = (spread.square() * torch.where(self.visible, 1e-4, PRIOR_ROWS)).repeat(chains, 1)
+        for _ in range(3):
+            self._redraw_mechanisms(self._scores())
+
+    def step(self, temper: float | Tensor = 1.0) -> Draw:
+        """Update every chain once. `temper`, at most 1, scales the evidence that the graph sees."""
+        self.encoders.redraw(self.free_scatter, self.weights, self.noise)
+        self.scatter = self._latent_scatter(self.encoders.matrix)
+        scores = self._scores(temper)
+        edges = Regression(scores, self.parents).edges()
+        terms, ridge = self.terms, self.ridge
+        probability = (edges.gain + terms.log_odds).sigmoid() * earlier_than(self.order)
+        self.order, self.parents = redraw_graph(self.order, self.parents, scores, edges.gain, terms, self.random, 2)
+        self._redraw_mechanisms(scores if isinstance(temper, float) and temper == 1 else self._scores())
+        return Draw(self.order, self.parents, self.weights, self.noise, ridge, terms.log_odds, probability, edges)
+
+    def doubt(self, draw: Draw, trust: Tensor) -> Draw:
+        """The same orders, with parents and mechanisms redrawn under each child's evidence scaled by `trust`, `(d,)`.
+
+        The order keeps the full evidence: children trusted unequally would pull edges towards the better trusted.
+        """
+        scores = self._scores(trust)
+        gain = Regression(scores, draw.parents).edges().gain
+        _, parents = redraw_graph(draw.order, draw.parents, scores, gain, self.terms, self.random, 0)
+        regression = Regression(scores, parents)
+        edges = regression.edges()
+        probability = (edges.gain + self.terms.log_odds).sigmoid() * earlier_than(draw.order)
+        return Draw(
+            draw.order, parents, *regression.draw(self.random), self.ridge, self.terms.log_odds, probability, edges
+        )
+
+    def learn_offsets(self) -> None:
+        weights, _ = Regression(self._scores(), self.parents).estimate()
+        self.offsets = offset_sizes(self.summary.free, self.encoders.matrix.mT - weights @ self.encoders.matrix.mT)
+        self.free_scatter = self.summary.free.scatter(self.offsets) * self.visible[:, None, None]
+        self.encoders.learn_offsets()
+
+    def restart_stuck_chains(self) -> None:
+        _, score = self.compare_chains()
+        ranking = score.argsort(descending=True)
+        rank = ranking.argsort()
+        is_stuck = (score < score.max() - STUCK_BELOW_BEST) & (rank >= len(score) // 2)
+        source = ranking[torch.where(is_stuck, len(score) - 1 - rank, rank)]
+        self.order, self.parents, self.ridge = self.order[source], self.parents[source], self.ridge[source]
+        self.weights, self.noise = self.weights[source], self.noise[source]
+        self.encoders.matrix, self.scatter = self.encoders.matrix[source], self.scatter[source]
+        self.terms = self.terms._replace(log_odds=self.terms.log_odds[source], no_edge=self.terms.no_edge[source])
+
+    def compare_chains(self) -> tuple[Regression, Tensor]:
+        """Every chain's graph fitted and scored under one encoder and one prior, so that only the graphs differ."""
+        ridge = self.ridge.median(0).values.expand_as(self.ridge)
+        scatter = self._latent_scatter(self.encoders.matrix.mean(0, keepdim=True))
+        regression = Regression(Scores.of(scatter, self.freedom, ridge, self.visible), self.parents)
+        log_odds = self.terms.log_odds.mean(0).clamp(-30, 30)
+        return regression, regression.score().sum(1) + (log_odds * (self.parents & self.seen)).sum((1, 2))
+
+    def _latent_scatter(self, encoders: Tensor) -> Tensor:
+        chains, k, d = encoders.shape
+        half = self.free_scatter.flatten(0, 1) @ encoders
+        return encoders.mT[:, None] @ half.view(chains, d, k, d)
+
+    def _scores(self, temper: float | Tensor = 1.0) -> Scores:
+        temper = temper * torch.ones_like(self.freedom)
+        return Scores.of(self.scatter * temper[:, None, None], self.freedom * temper, self.ridge, self.visible)
+
+    def _redraw_mechanisms(self, scores: Scores) -> None:
+        """Weights and noise, then the two priors that are learned from them: the ridge and the edge rate."""
+        self.weights, self.noise = Regression(scores, self.parents).draw(self.random)
+        edges = self.parents & self.seen
+        # The ridge has a Gamma(1/2) prior whose mean is the variable's variance, so its units do not matter.
+        shape = (1 + PRIOR_ROWS + edges.sum(1) + edges.sum(2)) / 2
+        precision = self.noise.pow(-2) + (self.weights / self.noise[..., None]).square().sum(1)
+        ridge = self.random.gamma(shape.double(), (self.spread.pow(-2) + precision) / 2)
+        self.ridge = torch.where(self.visible, ridge.maximum(1e-10 * self.spread.square()), self.ridge)
+        terms = self.prior.draw_terms(self.parents, earlier_than(self.order) & self.seen)
+        self.terms = GraphTerms(*terms, self.prior.order_weights)

@@ -1,0 +1,65 @@
+"""A posterior as one safetensors file. Whatever is not a tensor goes into the tensor `description`, as JSON."""
+
+import dataclasses
+import json
+from typing import Any
+
+import safetensors.torch
+import torch
+from torch import Tensor
+
+from biols.findings import Check, Verdict
+from biols.inference.linear import IdentityReadout, LinearReadout
+from biols.inference.neural import READOUTS
+from biols.inference.posterior import Evidence, LatentMap, Posterior
+
+
+def dump(posterior: Posterior) -> bytes:
+    readout = posterior.readout
+    description = {
+        "names": posterior.names,
+        "verdicts": [dataclasses.asdict(verdict) for verdict in posterior.verdicts],
+        "checks": [dataclasses.asdict(check) for check in posterior.checks],
+        "rows_to_identify": posterior.evidence.rows_to_identify,
+        "readout": None if readout is None else {"kind": readout.kind, "arguments": readout.arguments},
+    }
+    parts = {"posterior": vars(posterior), "evidence": vars(posterior.evidence)}
+    if readout is not None:
+        parts |= {"readout": readout.state_dict(), "latent_map": vars(posterior.latent_map)}
+    tensors = {
+        f"{part}.{name}": value.to("cpu", copy=True).contiguous()
+        for part, fields in parts.items()
+        for name, value in fields.items()
+        if isinstance(value, Tensor)
+    }
+    tensors["description"] = torch.frombuffer(bytearray(json.dumps(description).encode()), dtype=torch.uint8)
+    return safetensors.torch.save(tensors)
+
+
+def load(data: bytes, device: torch.device) -> Posterior:
+    tensors = safetensors.torch.load(data)
+    description = json.loads(tensors.pop("description").numpy().tobytes())
+
+    def part(prefix: str) -> dict[str, Any]:
+        # Copied, because matrix routines round differently on memory that is aligned differently.
+        return {
+            key.partition(".")[2]: tensor.to(device, copy=True)
+            for key, tensor in tensors.items()
+            if key.startswith(f"{prefix}.")
+        }
+
+    readout, latent_map = None, None
+    if stored := description["readout"]:
+        kinds = {"identity": IdentityReadout, "linear": LinearReadout, **READOUTS}
+        readout = kinds[stored["kind"]](**stored["arguments"]).to(device)
+        readout.load_state_dict(part("readout"))
+        latent_map = LatentMap(**part("latent_map"))
+    return Posterior(
+        names=tuple(description["names"]),
+        verdicts=tuple(Verdict(**verdict) for verdict in description["verdicts"]),
+        checks=tuple(Check(**check) for check in description["checks"]),
+        evidence=Evidence(rows_to_identify=description["rows_to_identify"], **part("evidence")),
+        readout=readout,
+        latent_map=latent_map,
+        **part("posterior"),
+    )
