@@ -1,0 +1,38 @@
+"""Learning curves."""
+
+from collections.abc import Sequence
+
+import numpy as np
+from matplotlib.figure import Figure
+from matplotlib.ticker import MaxNLocator
+
+from biols.agent.record import Round
+from biols.agent.report import style
+
+_PANELS = {
+    "Wrong edges": {"expected_errors": "expected by the posterior", "eshd": "against the truth (E-SHD)"},
+    "Recovery (1 is perfect)": {"auroc": "edges, AUROC", "auprc": "edges, AUPRC", "mcc": "latents, MCC"},
+    "Weight error": {"weight_mse": "mean squared error"},
+}
+
+
+def learning_curves(rounds: Sequence[Round]) -> Figure:
+    """Against the rows in use. Scores that need the truth appear where the rounds have them."""
+    known = {column for row in rounds for column, value in row.items() if value is not None}
+    panels = {title: series for title, series in _PANELS.items() if known & series.keys()}
+    width = 11 if len(panels) > 1 else 6.5
+    figure = Figure(figsize=(width, 2.7))
+    margins = {"left": 0.55 / width, "right": 1 - 0.15 / width, "bottom": 0.17, "top": 0.88, "wspace": 0.2}
+    rows = np.array([row["samples"] for row in rounds], dtype=float)
+    grid = figure.subplots(1, len(panels), squeeze=False, gridspec_kw=margins)[0]
+    for axes, (title, series) in zip(grid, panels.items(), strict=True):
+        for (column, label), colour in zip(series.items(), (style.RAISES, style.LOWERS, style.INK), strict=False):
+            if column in known:
+                scores = np.array([row.get(column) for row in rounds], dtype=float)
+                marker = "o" if len(rounds) <= 40 else ""
+                axes.plot(rows, scores, color=colour, marker=marker, markersize=3, label=label, clip_on=False)
+        axes.set(title=title, xlabel="rows", xlim=(0, None), ylim=(0, 1 if "auroc" in series else None))
+        axes.xaxis.set_major_locator(MaxNLocator(5, integer=True))
+        axes.grid(axis="y", color=style.RULE, linewidth=0.5)
+        axes.legend(fontsize=8.5)
+    return figure

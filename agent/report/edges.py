@@ -1,0 +1,49 @@
+"""A posterior's edges, as the report lists and draws them."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from biols.agent.results import RULED_OUT, SETTLED
+from biols.inference import Posterior
+
+
+@dataclass(frozen=True)
+class Edge:
+    source: int
+    target: int
+    probability: float
+    reverse: float
+    """The probability of the opposite edge."""
+    weight: float
+    low: float
+    high: float
+    identified: bool
+    """Both ends are."""
+
+    @property
+    def settled(self) -> bool:
+        return self.probability >= SETTLED
+
+    @property
+    def direction_open(self) -> bool:
+        return self.reverse > RULED_OUT
+
+    @property
+    def sign(self) -> int:
+        """0 where the interval includes zero, or the scale is unknown."""
+        return int(self.low > 0) - int(self.high < 0)
+
+
+def open_edges(posterior: Posterior) -> list[Edge]:
+    """Those not ruled out, the likeliest first."""
+    probabilities = posterior.edge_probabilities()
+    numbers = np.stack([probabilities, probabilities.T, *posterior.weight_intervals()], axis=-1)
+    identified = [verdict.identified for verdict in posterior.verdicts]
+    edges = []
+    for source, target in np.argwhere(probabilities > RULED_OUT).tolist():
+        probability, reverse, weight, low, high = numbers[source, target].tolist()
+        edges.append(
+            Edge(source, target, probability, reverse, weight, low, high, identified[source] and identified[target])
+        )
+    return sorted(edges, key=lambda edge: (-round(edge.probability, 2), not edge.identified))

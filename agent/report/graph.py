@@ -1,0 +1,205 @@
+"""The graph with its uncertainty: as a figure, and as GraphML."""
+
+import io
+import re
+import unicodedata
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import networkx as nx
+import numpy as np
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+from matplotlib.lines import Line2D
+from matplotlib.patches import FancyBboxPatch, Patch, PathPatch, Polygon
+from matplotlib.path import Path
+
+from biols.agent.report import style
+from biols.agent.report.edges import Edge, open_edges
+from biols.agent.report.layout import arrange, assign_layers, smooth
+from biols.inference import Posterior
+
+# Lengths are in points.
+_WIDTH, _MARGIN, _LEGEND = 800.0, 14.0, 30.0
+_NODE_HEIGHT, _FONT, _ARROW = 22.0, 10.0, 7.0
+_LABELLED_UP_TO = 30
+_COLOURS = {1: style.RAISES, -1: style.LOWERS, 0: style.UNSIGNED}
+_DASHES = (0, (3.5, 2.5))
+_NOT_XML = re.compile("[\x00-\x08\x0b\x0c\x0e-\x1f\ufffe\uffff]")
+
+
+@dataclass(frozen=True)
+class Geometry:
+    """In points, with y pointing down."""
+
+    centres: np.ndarray
+    """`(d, 2)`"""
+    curves: list[np.ndarray]
+    """The Bezier control points of each edge."""
+
+
+def graph_png(posterior: Posterior) -> bytes:
+    with style.house_style():
+        return png_of(graph_figure(posterior))
+
+
+def png_of(figure: Figure) -> bytes:
+    picture = io.BytesIO()
+    figure.savefig(picture, format="png", dpi=min(144, 5000 / max(figure.get_size_inches())))
+    return picture.getvalue()
+
+
+def graphml(posterior: Posterior) -> bytes:
+    """Every variable with its verdict, and the edges that are more likely than not."""
+    graph = nx.relabel_nodes(posterior.graph(), lambda name: _NOT_XML.sub("\ufffd", name))
+    document = io.BytesIO()
+    nx.write_graphml(graph, document, named_key_ids=True)
+    return document.getvalue()
+
+
+def graph_figure(posterior: Posterior) -> Figure:
+    """Call under `house_style`. In SVG, a node's id is `node-I`, and an edge's parts start with `edge-I-J-`."""
+    labels = [style.shortened(name) for name in posterior.names]
+    widths = np.array([max(_text_width(label) + 14, 30) for label in labels])
+    edges = _worth_drawing(open_edges(posterior), len(labels))
+    geometry = _place(edges, widths)
+
+    half_sizes = np.stack([widths, np.full_like(widths, _NODE_HEIGHT)], axis=1) / 2
+    points = np.concatenate([geometry.centres - half_sizes, geometry.centres + half_sizes, *geometry.curves])
+    low, high = points.min(0) - _MARGIN, points.max(0) + _MARGIN
+    spare = max(540 - (high[0] - low[0]), 0) / 2  # the legend needs this much
+    left, right, top, bottom = low[0] - spare, high[0] + spare, low[1], high[1] + _LEGEND
+    figure = Figure(figsize=((right - left) / 72, (bottom - top) / 72))
+    axes = figure.add_axes((0, 0, 1, 1), xlim=(left, right), ylim=(bottom, top))
+    axes.set_axis_off()
+
+    taken = [(centre, half) for centre, half in zip(geometry.centres, half_sizes, strict=True)]
+    for edge, curve in zip(edges, geometry.curves, strict=True):
+        _draw_edge(axes, edge, curve)
+        if len(edges) <= _LABELLED_UP_TO:
+            _label_edge(axes, edge, curve, taken)
+    for index, (label, verdict) in enumerate(zip(labels, posterior.verdicts, strict=True)):
+        centre, half = geometry.centres[index], half_sizes[index]
+        look = _node_look(verdict.identified)
+        box = FancyBboxPatch(centre - half, *2 * half, "round,pad=0,rounding_size=6", zorder=4, **look)
+        axes.add_artist(box).set_gid(f"node-{index}")
+        axes.text(*centre, label, ha="center", va="center_baseline", size=_FONT, color=look["edgecolor"], zorder=5)
+    _draw_legend(axes)
+    return figure
+
+
+def _worth_drawing(edges: Sequence[Edge], count: int) -> list[Edge]:
+    """One edge a pair. Unlikely edges are drawn while they stay legible, and not where they only repeat the prior."""
+    by_pair: dict[frozenset[int], Edge] = {}
+    for edge in edges:
+        if edge.identified or edge.probability > 0.5:
+            by_pair.setdefault(frozenset((edge.source, edge.target)), edge)
+    likely = sum(edge.probability > 0.5 for edge in by_pair.values())
+    return list(by_pair.values())[: likely + max(count, 15)]
+
+
+def _place(edges: Sequence[Edge], widths: np.ndarray) -> Geometry:
+    """Left to right where that fits the page, or else top to bottom; variables without an edge go underneath."""
+    pairs = [(edge.source, edge.target) for edge in edges]
+    breadth = dict.fromkeys(range(len(widths)), _NODE_HEIGHT + 8)
+    layer = assign_layers(pairs, breadth, room=_WIDTH * 0.7)
+    lengths = np.zeros(max(layer.values(), default=-1) + 1)
+    np.maximum.at(lengths, list(layer.values()), widths[list(layer)])
+    gap = min((_WIDTH - lengths.sum()) / max(len(lengths) - 1, 1), 110)
+    along, across, sizes = np.array([1.0, 0.0]), np.array([0.0, 1.0]), widths
+    if gap < 52:
+        breadth = dict(enumerate(widths.tolist()))
+        layer = assign_layers(pairs, breadth, room=_WIDTH * 0.85)
+        lengths, gap = np.full(max(layer.values()) + 1, _NODE_HEIGHT), 46
+        along, across, sizes = across, along, np.full_like(widths, _NODE_HEIGHT)
+    layout = arrange(pairs, layer, breadth)
+    stations = (lengths + gap).cumsum() - lengths / 2
+
+    centres = np.zeros((len(widths), 2))
+    for node, (at, offset) in layout.nodes.items():
+        centres[node] = stations[at] * along + offset * across
+    routes = [
+        np.array([stations[at] * along + offset * across for at, offset in layout.routes[pair]]) for pair in pairs
+    ]
+    sides: dict[tuple[int, float], list[tuple[float, int, int]]] = {}
+    for index, (pair, route) in enumerate(zip(pairs, routes, strict=True)):
+        for node, end, neighbour in ((pair[0], 0, route[1]), (pair[1], -1, route[-2])):
+            side = float(np.sign((neighbour - route[end]) @ along))
+            sides.setdefault((node, side), []).append((neighbour @ across, index, end))
+    for (node, side), ends in sides.items():  # fan the edges out along a node's side, so that arrowheads stay apart
+        spacing = min(7.0, (widths[node] * across[0] + _NODE_HEIGHT * across[1] - 2) / len(ends))
+        for rank, (_, index, end) in enumerate(sorted(ends)):
+            routes[index][end] += side * (sizes[node] / 2 + 1) * along + (rank - (len(ends) - 1) / 2) * spacing * across
+
+    if loose := [node for node in range(len(widths)) if node not in layer]:
+        drawn = np.concatenate(routes) if routes else np.zeros((1, 2))
+        middle, below = (drawn[:, 0].min() + drawn[:, 0].max()) / 2, drawn[:, 1].max() + 2.2 * _NODE_HEIGHT
+        pitch = widths[loose].max() + 12
+        for line, nodes in enumerate(np.array_split(loose, np.ceil(len(loose) / (_WIDTH // pitch)))):
+            centres[nodes, 0] = middle + pitch * (np.arange(len(nodes)) - (len(nodes) - 1) / 2)
+            centres[nodes, 1] = below + line * (_NODE_HEIGHT + 12)
+    return Geometry(centres, [smooth(route, along) for route in routes])
+
+
+def _draw_edge(axes: Axes, edge: Edge, curve: np.ndarray) -> None:
+    colour, name = _COLOURS[edge.sign], f"edge-{edge.source}-{edge.target}"
+    strength = min(edge.probability + edge.reverse, 1)
+    opacity, curve = 0.25 + 0.7 * strength, curve.copy()
+    for end, inner in [(-1, -2), (0, 1)] if edge.direction_open else [(-1, -2)]:
+        back = (curve[inner] - curve[end]) / np.linalg.norm(curve[inner] - curve[end]) * _ARROW
+        wing = np.array([-back[1], back[0]]) * 0.4
+        corners = [curve[end], curve[end] + back + wing, curve[end] + back - wing]
+        head = Polygon(np.array(corners), facecolor=colour, linewidth=0, alpha=opacity, zorder=2)
+        axes.add_artist(head).set_gid(f"{name}-head{end + 1}")
+        curve[end] += 0.9 * back
+    line = PathPatch(
+        Path(curve, [Path.MOVETO] + [Path.CURVE4] * (len(curve) - 1)),
+        fill=False,
+        edgecolor=colour,
+        alpha=opacity,
+        linewidth=0.7 + 0.8 * strength,
+        linestyle="solid" if edge.settled else _DASHES,
+    )
+    axes.add_artist(line).set_gid(f"{name}-line")
+
+
+def _label_edge(axes: Axes, edge: Edge, curve: np.ndarray, taken: list[tuple[np.ndarray, np.ndarray]]) -> None:
+    """A settled edge's weight or a doubtful one's probability, near mid-way; left off where it would cover another."""
+    if edge.settled and np.isnan(edge.weight):
+        return
+    text = f"{edge.weight:.3g}" if abs(edge.weight) >= 10 else f"{edge.weight:#.2g}"
+    text = text.replace("-", "\N{MINUS SIGN}") if edge.settled else f"{edge.probability:.0%}"
+    half = np.array([2.5 * len(text) + 1, 5.0])
+    for share in sorted(np.linspace(0.2, 0.8, 13), key=lambda share: abs(share - 0.5)):
+        leg, t = divmod(share * (len(curve) // 3), 1)
+        bernstein = np.array([(1 - t) ** 3, 3 * t * (1 - t) ** 2, 3 * t**2 * (1 - t), t**3])
+        spot = bernstein @ curve[3 * int(leg) :][:4]
+        if all((np.abs(spot - centre) > half + other).any() for centre, other in taken):
+            taken.append((spot, half))
+            backing = {"facecolor": "white", "linewidth": 0, "pad": 0.6, "alpha": 0.9}
+            label = axes.text(*spot, text, size=7.5, ha="center", va="center", color=_COLOURS[edge.sign], bbox=backing)
+            label.set_gid(f"edge-{edge.source}-{edge.target}-label")
+            return
+
+
+def _node_look(identified: bool) -> dict:
+    if identified:
+        return {"facecolor": "#f1f4f8", "edgecolor": style.INK, "linewidth": 0.9}
+    return {"facecolor": "white", "edgecolor": style.MUTED, "linewidth": 0.9, "linestyle": (0, (1.5, 2))}
+
+
+def _draw_legend(axes: Axes) -> None:
+    entries = [
+        Line2D([], [], color=style.RAISES, label="raises"),
+        Line2D([], [], color=style.LOWERS, label="lowers"),
+        Line2D([], [], color=style.UNSIGNED, label="sign unknown"),
+        Line2D([], [], color=style.UNSIGNED, linestyle=_DASHES, alpha=0.6, label="doubtful"),
+        Patch(label="not identified", **_node_look(identified=False)),
+    ]
+    axes.legend(handles=entries, loc="lower center", ncols=len(entries), fontsize=8.5, labelcolor=style.MUTED)
+
+
+def _text_width(label: str) -> float:
+    """An estimate that holds whichever font draws the label."""
+    ems = (1.0 if unicodedata.east_asian_width(c) in "WF" else 0.74 if c.isupper() else 0.62 for c in label)
+    return _FONT * sum(ems)

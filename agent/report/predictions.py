@@ -1,0 +1,82 @@
+"""The readouts that the model predicts from an experiment's settings, beside those that were observed."""
+
+from dataclasses import dataclass
+
+import numpy as np
+from matplotlib.figure import Figure
+
+from biols.agent.report import style, thumbnails
+from biols.agent.report.effects import column_spread
+from biols.dataset import Dataset
+from biols.inference import Posterior
+
+_PANELS, _PICTURES = 4, 8
+_DRAWS = 39
+"""A new value falls between the second lowest and the second highest of 39 draws with probability 0.9."""
+_PICTURE_DRAWS = 12
+_ROWS, _POINTS, _DRAWN_NUMBERS = 100, 2000, 4_000_000
+
+
+@dataclass(frozen=True)
+class PictureTrio:
+    experiment: str
+    observed: str
+    redrawn: str
+    """Decoded from the latents that were read from the observed picture."""
+    predicted: str
+
+
+def predicted_vectors(posterior: Posterior, data: Dataset, sample: Dataset) -> Figure:
+    """A panel for each of the latest experiments, with a point for each row and column."""
+    centre, spread = sample.x.mean(0, dtype=np.float64), column_spread(sample.x)
+    varies = np.isfinite(spread)
+    figure = Figure(figsize=(11, 3.05))
+    margins = {"left": 0.05, "right": 0.99, "bottom": 0.15, "top": 0.84, "wspace": 0.22}
+    grid = figure.subplots(1, _PANELS, gridspec_kw=margins)
+    latest = _latest(data, _PANELS)
+    for axes, experiment in zip(grid, latest, strict=False):
+        count = int(np.clip(_DRAWN_NUMBERS // (_DRAWS * len(centre)), 1, _ROWS))
+        rows = data.take(evenly(np.flatnonzero(data.experiment == experiment), count))
+        draws = ((_draws(posterior, rows, _DRAWS) - centre) / spread)[..., varies]
+        observed = ((rows.x - centre) / spread)[:, varies]
+        draws.sort(axis=0)
+        covered = ((draws[1] <= observed) & (observed <= draws[-2])).mean()
+        points = np.stack([draws.mean(0).ravel(), observed.ravel()])
+        points = np.random.default_rng(0).permutation(points, axis=1)[:, :_POINTS]
+        ends = (points.min() - 0.2, points.max() + 0.2)
+        axes.axline((0, 0), slope=1, color=style.MUTED, linewidth=0.7)
+        axes.plot(*points, ".", color=style.RAISES, alpha=0.35, markersize=4, markeredgewidth=0, rasterized=True)
+        axes.set(xlim=ends, ylim=ends, xlabel="predicted")
+        axes.set_title(f"{style.shortened(experiment)}\n{covered:.0%} inside the 90% interval")
+        axes.locator_params(nbins=5)
+    grid[0].set_ylabel("observed")
+    for axes in grid[len(latest) :]:
+        axes.remove()
+    return figure
+
+
+def predicted_pictures(posterior: Posterior, data: Dataset, sample: Dataset) -> list[PictureTrio]:
+    exposure = thumbnails.Exposure.of(sample.x)
+    latest = _latest(data, _PICTURES)
+    trios = []
+    for experiment in latest:
+        for index in evenly(np.flatnonzero(data.experiment == experiment), _PICTURES // len(latest)):
+            row = data.take([index])
+            redrawn = posterior.decode(posterior.latents(row.x)).reshape(row.x.shape)
+            predicted = _draws(posterior, row, _PICTURE_DRAWS).mean(0)
+            trios.append(PictureTrio(experiment, *(exposure.show(x[0]) for x in (row.x, redrawn, predicted))))
+    return trios
+
+
+def evenly(rows: np.ndarray, most: int) -> np.ndarray:
+    return rows[np.linspace(0, len(rows) - 1, min(len(rows), most)).round().astype(int)]
+
+
+def _latest(data: Dataset, most: int) -> list[str]:
+    return list(dict.fromkeys(data.experiment.tolist()))[-most:]
+
+
+def _draws(posterior: Posterior, rows: Dataset, count: int) -> np.ndarray:
+    """`(count, n, ...)`. A target whose value is unknown is set to the value read back from its row."""
+    values = np.where(rows.targets & np.isnan(rows.values), posterior.latents(rows.x), rows.values)
+    return posterior.predict(np.tile(values, (count, 1))).reshape(count, *rows.x.shape)

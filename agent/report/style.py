@@ -1,0 +1,61 @@
+"""What the report's figures share: colours, fonts, and ways into the page."""
+
+import base64
+import io
+import warnings
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+import matplotlib.style
+from matplotlib.figure import Figure
+from matplotlib.font_manager import fontManager
+
+INK, MUTED, RULE = "#1c2430", "#5f6b7a", "#d9dee5"
+RAISES, LOWERS, UNSIGNED = "#1f66b3", "#c9501b", "#5f6b7a"
+
+_WIDE_FONTS = ("Noto Sans CJK JP", "Arial Unicode MS", "Microsoft YaHei", "Yu Gothic", "Malgun Gothic")
+
+
+@contextmanager
+def house_style() -> Iterator[None]:
+    """Independent of the user's matplotlibrc; names such as `$x$` stay text."""
+    installed = fontManager.get_font_names()
+    settings = {
+        "font.family": ["DejaVu Sans", *(font for font in _WIDE_FONTS if font in installed), "sans-serif"],
+        "font.size": 9,
+        "text.parse_math": False,
+        "text.color": INK,
+        "svg.fonttype": "none",
+        "svg.hashsalt": "biols",
+        "axes.edgecolor": RULE,
+        "axes.labelcolor": MUTED,
+        "axes.spines.top": False,
+        "axes.spines.right": False,
+        "axes.titlesize": 9.5,
+        "axes.titlelocation": "left",
+        "xtick.color": MUTED,
+        "ytick.color": MUTED,
+        "legend.frameon": False,
+    }
+    with matplotlib.style.context(settings, after_reset=True), warnings.catch_warnings():
+        warnings.filterwarnings(
+            "ignore", "Glyph .* missing|Matplotlib currently does not support"
+        )  # browsers have them
+        yield
+
+
+def svg(figure: Figure) -> str:
+    """An `<svg>` element, whose text matplotlib has escaped."""
+    text = io.StringIO()
+    figure.savefig(text, format="svg", dpi=150, metadata=dict.fromkeys(["Date", "Creator", "Format", "Type"]))
+    return "<svg" + text.getvalue().partition("<svg")[2]
+
+
+def png_uri(png: bytes) -> str:
+    return f"data:image/png;base64,{base64.b64encode(png).decode()}"
+
+
+def shortened(name: str, most: int = 22) -> str:
+    """For a label in a figure; both ends are kept, since long names often differ only at one."""
+    name = "".join(character if character.isprintable() else " " for character in name)
+    return name if len(name) <= most else f"{name[: most - 8]}\N{HORIZONTAL ELLIPSIS}{name[-7:]}"
