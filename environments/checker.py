@@ -6,6 +6,7 @@ from pathlib import Path
 
 import numpy as np
 
+from biols.dataset import check_names
 from biols.design import Limits
 from biols.environments.base import Block, Environment, split
 from biols.environments.shipping import pack, unpack
@@ -61,8 +62,7 @@ def check_declarations(environment: Environment) -> None:
     names, limits = getattr(environment, "names", None), getattr(environment, "limits", None)
     if not isinstance(names, tuple | list) or len(names) < 2 or not all(isinstance(n, str) and n for n in names):
         raise InputError(f"{name}.names must be a tuple of at least two variable names, not {names!r}.")
-    if len({variable.casefold() for variable in names}) < len(names):
-        raise InputError(f"{name}.names repeats a name; names match in any letter case.")
+    check_names(names)
     if not isinstance(limits, tuple | list) or [type(entry) for entry in limits] != [Limits] * len(names):
         raise InputError(f"{name}.limits must hold one biols.design.Limits(low, high) for each of {len(names)} names.")
     for variable, entry in zip(names, limits, strict=True):

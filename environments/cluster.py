@@ -12,7 +12,7 @@ import pickle
 import subprocess
 import sys
 from collections.abc import Iterator
-from typing import IO, Any, Self, cast
+from typing import IO, Any, cast
 
 from biols.errors import InputError
 
@@ -35,12 +35,6 @@ class Cluster:
         )
         self._requests = cast(IO[bytes], self._process.stdin)
         self._answers = cast(IO[bytes], self._process.stdout)
-
-    def __enter__(self) -> Self:
-        return self
-
-    def __exit__(self, *_: object) -> None:
-        self.close()
 
     def send(self, method: str, *arguments: object) -> None:
         """Have the driver call a method of its `workers.Workers`."""

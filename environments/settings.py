@@ -5,9 +5,9 @@ from typing import Annotated, Any, Literal, Self
 
 from pydantic import Field, NonNegativeFloat, PositiveFloat, model_validator
 
+from biols.dataset import MAX_VARIABLES
 from biols.settings import Settings
 
-MAX_NODES = 2000
 SIMULATORS = ("identity", "rotation", "linear", "mlp", "chemistry")
 HOSTING_KEYS = ("host", "address", "actors", "timeout")
 
@@ -25,7 +25,7 @@ class EnvironmentSettings(Settings):
     timeout: PositiveFloat = 600.0
     """Seconds after which an actor that has not answered counts as hung."""
 
-    nodes: Annotated[int, Field(ge=2, le=MAX_NODES)] = 10
+    nodes: Annotated[int, Field(ge=2, le=MAX_VARIABLES)] = 10
     graph: Literal["erdos_renyi", "scale_free"] = "erdos_renyi"
     degree: NonNegativeFloat = 1.0
     weights: tuple[PositiveFloat, PositiveFloat] = (0.5, 2.0)

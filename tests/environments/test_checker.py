@@ -32,7 +32,7 @@ def test_a_sound_plug_in_passes_and_its_blocks_get_their_own_seeds(unset):
     ("attributes", "message"),
     [
         ({"names": "ab"}, "names must be a tuple"),
-        ({"names": ("a", "A")}, "repeats a name"),
+        ({"names": ("a", "A")}, "Duplicate variable names"),
         ({"limits": ((0, 1), (0, 1))}, "one biols.design.Limits"),
         ({"limits": (Limits(0, 1), Limits(2, 1))}, "gives 'b' the range 2 to 1"),
         ({"truth": SCM(("b", "a"), np.zeros((2, 2)), np.ones(2), np.zeros(2))}, "same order"),

@@ -1,0 +1,80 @@
+"""A comparison's folder: the campaign file that it is for, each finished campaign's rounds, and the results."""
+
+import itertools
+import json
+import uuid
+from collections.abc import Mapping, Sequence
+from dataclasses import astuple, fields
+from pathlib import Path
+from typing import Any
+
+from biols.agent.changes import FREE, within
+from biols.agent.compare_jobs import Job
+from biols.agent.compare_summary import Comparison, Saving
+from biols.agent.record import Round
+from biols.agent.results import ROUND_COLUMNS
+from biols.agent.store import RECORD
+from biols.errors import InputError
+from biols.files import atomic_write, naming, write_csv
+
+FORMAT = 1
+MANIFEST = "comparison.json"
+OUTPUTS = ("curves.csv", "curves.png", "summary.csv", "summary.txt")
+
+
+class Folder:
+    def __init__(self, directory: Path, base: Job) -> None:
+        """Claim the folder for comparisons on `base`. Arms, seeds and stop rules may change between calls."""
+        self.directory = directory
+        identity = {k: value for k, value in base.identity().items() if not within(k, ("seed", "acquisition", *FREE))}
+        with naming(directory):
+            if not (directory / MANIFEST).exists():
+                if taken := [name for name in (*OUTPUTS, RECORD) if (directory / name).exists()]:
+                    raise InputError(f"This folder already has {taken[0]}. A comparison needs one of its own.")
+                manifest = {"format": FORMAT, "key": uuid.uuid4().hex, "config": identity}
+                atomic_write(directory / MANIFEST, json.dumps(manifest, indent=1).encode())
+            manifest = _read(directory / MANIFEST)
+            if manifest["format"] > FORMAT:
+                raise InputError(f"This comparison has format {manifest['format']}. Upgrade biols.")
+            stored: Any = manifest["config"]
+            if changed := [f"{k} was {stored[k]} and is now {v}" for k, v in identity.items() if stored.get(k, v) != v]:
+                raise InputError(f"This folder holds a different comparison: {'; '.join(changed)}. Use another one.")
+        self.key = str(manifest["key"])
+
+    def rounds(self, digest: str) -> list[Round] | None:
+        path = self._campaign(digest)
+        return _read(path)["rounds"] if path.exists() else None
+
+    def keep(self, job: Job, rounds: list[Round]) -> None:
+        atomic_write(self._campaign(job.digest()), json.dumps({"config": job.identity(), "rounds": rounds}).encode())
+
+    def write_curves(self, campaigns: Mapping[str, Mapping[int, Sequence[Round]]]) -> None:
+        """Replace `curves.csv`, and remove the results that were drawn from the last one."""
+        for name in OUTPUTS[1:]:
+            (self.directory / name).unlink(missing_ok=True)
+        rows = [
+            {"arm": arm, "seed": seed, **row}
+            for arm, seeds in campaigns.items()
+            for seed, rounds in seeds.items()
+            for row in rounds
+        ]
+        columns = list(dict.fromkeys(itertools.chain(("arm", "seed"), ROUND_COLUMNS, *rows)))
+        write_csv(self.directory / "curves.csv", columns, (map(row.get, columns) for row in rows))
+
+    def write_summary(self, comparison: Comparison) -> None:
+        from biols.agent.compare_plot import plot_curves  # matplotlib is slow to import
+
+        header = [field.name for field in fields(Saving)]
+        write_csv(self.directory / "summary.csv", header, map(astuple, comparison.savings()))
+        atomic_write(self.directory / "summary.txt", f"{comparison}\n".encode())
+        atomic_write(self.directory / "curves.png", plot_curves(comparison))
+
+    def _campaign(self, digest: str) -> Path:
+        return self.directory / "campaigns" / f"{digest}.json"
+
+
+def _read(path: Path) -> Any:
+    try:
+        return json.loads(path.read_bytes())
+    except ValueError:
+        raise InputError(f"{path} is damaged. Delete it, and it is made again.") from None

@@ -1,0 +1,92 @@
+"""One campaign of a comparison, with all that a machine without a shared disk needs to run it."""
+
+import hashlib
+import json
+import sys
+import tempfile
+from dataclasses import dataclass
+from importlib.metadata import version
+from pathlib import Path
+from typing import Self
+
+from pydantic import JsonValue
+
+from biols.agent.campaign import Campaign
+from biols.agent.changes import HOSTING, within
+from biols.agent.config import Config
+from biols.agent.config_file import PATH_KEYS, PLUGIN_KEYS, split_path
+from biols.agent.record import Round
+from biols.agent.store import RECORD, Store
+from biols.environments.shipping import user_modules
+from biols.files import naming
+from biols.plugins import load_plugin
+
+
+@dataclass(frozen=True)
+class Parcel:
+    """What one key of a config names on disk."""
+
+    path: Path
+    suffix: str
+    """The ":Class" after a plug-in's path."""
+    files: dict[Path, bytes]
+    digest: str
+
+    @classmethod
+    def read(cls, key: str, path: Path, suffix: str) -> Self:
+        needed, skipped = [path], 0
+        if key in PLUGIN_KEYS:
+            plugin = load_plugin(f"{path}{suffix}", builtins={}, group="")
+            beside = {Path(str(m.__file__)) for m in user_modules(plugin) if m is not sys.modules["__main__"]}
+            needed = [path, *sorted(file for file in beside - {path} if file.is_relative_to(path.parent))]
+        elif key == "prior.from":
+            needed, skipped = [path / RECORD, path / str(Store(path).read().posterior)], 1
+        with naming(path):
+            files = {file: file.read_bytes() for file in needed}
+        content = b"".join(list(files.values())[skipped:])  # a record changes without its posterior changing
+        return cls(path, suffix, files, hashlib.sha256(content).hexdigest()[:16])
+
+    def unpacked(self, folder: Path) -> str:
+        """The key's value on this machine: the user's own files if they are here, and otherwise copies in `folder`."""
+        if all(file.is_file() and file.read_bytes() == content for file, content in self.files.items()):
+            return f"{self.path}{self.suffix}"
+        for file, content in self.files.items():
+            copy = folder / file.relative_to(self.path.parent)
+            copy.parent.mkdir(parents=True, exist_ok=True)
+            copy.write_bytes(content)
+        return f"{folder / self.path.name}{self.suffix}"
+
+
+@dataclass(frozen=True)
+class Job:
+    config: Config
+    parcels: dict[str, Parcel]
+
+    @classmethod
+    def of(cls, config: Config) -> Self:
+        flat = config.flat()
+        named = {key: split_path(key, flat.get(key)) for key in PATH_KEYS}
+        return cls(config, {key: Parcel.read(key, *found) for key, found in named.items() if found})
+
+    def identity(self) -> dict[str, JsonValue]:
+        """The keys that decide the result, with each file known by its content rather than its place."""
+        keys = {k: value for k, value in self.config.flat().items() if not within(k, ("device", "tracking", *HOSTING))}
+        return keys | {key: f"the file with digest {p.digest}{p.suffix}" for key, p in self.parcels.items()}
+
+    def digest(self) -> str:
+        return hashlib.sha256(json.dumps([version("biols"), self.identity()], sort_keys=True).encode()).hexdigest()[:16]
+
+    def __call__(self) -> list[Round]:
+        import torch
+
+        threads = torch.get_num_threads()
+        torch.set_num_threads(1)  # as on a Ray worker; sums depend on the count, and so would the whole campaign
+        try:
+            with tempfile.TemporaryDirectory(prefix="biols-") as scratch:
+                changes = {key: parcel.unpacked(Path(scratch, key)) for key, parcel in self.parcels.items()}
+                keys = {"environment.host": "local", "acquisition.options": self.config.acquisition.options}
+                campaign = Campaign.create(Path(scratch, "run"), self.config, changes=changes | keys, outputs=False)
+                campaign.run()
+                return campaign.rounds
+        finally:
+            torch.set_num_threads(threads)

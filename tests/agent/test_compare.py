@@ -1,0 +1,191 @@
+import csv
+import os
+import sqlite3
+import subprocess
+import sys
+import tempfile
+from contextlib import closing
+
+import pytest
+
+from biols.agent import Campaign
+from biols.agent.compare import compare
+from biols.agent.compare_jobs import Job
+from biols.agent.config_file import load_config
+from biols.environments.driver import SAFEGUARDS
+from biols.errors import InputError
+
+CONFIG = {
+    "seed": 5,
+    "rounds": 2,
+    "environment": {"kind": "identity", "nodes": 3, "host": "local"},
+    "tracking": {"enabled": False},
+}
+PLUGIN = """
+import os, pathlib
+from biols.acquisition.baselines import Cover
+import compared_notes
+
+class Noting(Cover):
+    def __init__(self, notes):
+        super().__init__()
+        self.notes = pathlib.Path(notes)
+
+    def propose(self, posterior, space):
+        if (self.notes.parent / "broken").exists():
+            raise RuntimeError("out of ideas")
+        compared_notes.add(self.notes)
+        return super().propose(posterior, space)
+"""
+NOTES = """
+import sys
+def add(path):
+    ray = sys.modules.get("ray")
+    with path.open("a") as file:
+        print(ray.get_runtime_context().get_assigned_resources().get("GPU") if ray else None, file=file)
+"""
+TWO_MACHINES = """
+import sys
+from unittest import mock
+from ray._private.node import Node
+from ray.cluster_utils import Cluster
+with mock.patch.object(Node, "start_api_server"), mock.patch.object(Node, "start_monitor"):
+    cluster, memory = Cluster(), {"object_store_memory": 2**27, "resources": {"TPU": 0}}
+    cluster.add_node(num_cpus=0, num_gpus=0, include_dashboard=False, **memory)
+    cluster.add_node(num_cpus=1, num_gpus=1, **memory)
+print(cluster.address, flush=True)
+sys.stdin.read()
+cluster.shutdown()
+"""
+
+
+@pytest.fixture
+def noting(tmp_path):
+    """An arm from two files, which adds a line to `notes` each round."""
+    (tmp_path / "plugin").mkdir()
+    (tmp_path / "plugin/noting.py").write_text(PLUGIN)
+    (tmp_path / "plugin/compared_notes.py").write_text(NOTES)
+    yield f"mine={tmp_path}/plugin/noting.py:Noting,notes={tmp_path}/notes"
+    sys.modules.pop("compared_notes", None)
+
+
+def read(path):
+    with path.open(newline="") as file:
+        return list(csv.DictReader(file))
+
+
+def timeless(rounds):
+    return [{key: value for key, value in row.items() if key != "seconds"} for row in rounds]
+
+
+def test_each_curve_is_the_campaign_that_its_arm_and_seed_describe(tmp_path):
+    out = tmp_path / "out"
+    result = compare(CONFIG, ["cover", "weak=random,strength=0.1,rounds=3"], 2, out)
+    changes = {"seed": 6, "rounds": 3, "acquisition": {"kind": "random", "options": {"strength": 0.1}}}
+    alone = Campaign.create(tmp_path / "alone", CONFIG, changes=changes, outputs=False)
+    alone.run()
+    curves = read(out / "curves.csv")
+    assert list(curves[0])[:7] == ["arm", "seed", "round", "samples", "cost", "seconds", "expected_errors"]
+    places = [("cover", "5")] * 2 + [("cover", "6")] * 2 + [("weak", "5")] * 3 + [("weak", "6")] * 3
+    assert [(row["arm"], row["seed"]) for row in curves] == places
+    assert [float(row["eshd"]) for row in curves[-3:]] == pytest.approx([row["eshd"] for row in alone.rounds])
+    assert [(row["arm"], row["baseline_rows"]) for row in read(out / "summary.csv")] == [
+        ("cover", "39.0"),
+        ("weak", "26.0"),
+    ]
+    assert (out / "summary.txt").read_text().strip() == str(result)
+    assert (out / "curves.png").read_bytes().startswith(b"\x89PNG")
+
+
+def test_only_what_is_missing_or_edited_runs_again(tmp_path, noting):
+    def rounds_run(seeds):
+        compare(CONFIG, [noting], seeds, tmp_path / "out")
+        return len((tmp_path / "notes").read_text().split())
+
+    assert [rounds_run(1), rounds_run(1), rounds_run(2)] == [2, 2, 4]
+    (tmp_path / "plugin/noting.py").write_text(PLUGIN + "# edited\n")
+    assert rounds_run(1) == 6
+    (tmp_path / "plugin/compared_notes.py").write_text(NOTES + "# edited\n")
+    assert rounds_run(1) == 8
+    with pytest.raises(InputError, match=r"different comparison: environment\.nodes was 3 and is now 4"):
+        compare(load_config(CONFIG, {"environment.nodes": 4}), [noting], 1, tmp_path / "out")
+
+
+def test_a_failing_arm_is_named_and_loses_no_other(tmp_path, noting):
+    (tmp_path / "broken").touch()
+    with pytest.raises(InputError, match=r"1 of 2 campaigns failed.*mine, seed 5.*out of ideas"):
+        compare(CONFIG, [noting, "cover"], 1, tmp_path / "out")
+    kept = read(tmp_path / "out/curves.csv")
+    (tmp_path / "broken").unlink()
+    compare(CONFIG, [noting, "cover"], 1, tmp_path / "out")
+    assert read(tmp_path / "out/curves.csv")[2:] == kept
+
+
+@pytest.mark.parametrize(
+    ("changes", "arms", "message"),
+    [
+        ({}, ["cover", "randm"], "Did you mean 'random'"),
+        ({}, ["cover,strenght=1"], "Did you mean 'strength'"),
+        ({}, ["cover", "cover=random"], "Two arms are called 'cover'"),
+        ({}, ["cover,rounds=0"], "before its first round"),
+        ({"environment": None}, ["cover"], r"needs an \[environment\]"),
+    ],
+)
+def test_bad_input_is_refused_before_anything_is_written(tmp_path, changes, arms, message):
+    with pytest.raises(InputError, match=message):
+        compare(load_config(CONFIG, changes), arms, 2, tmp_path / "out")
+    assert not (tmp_path / "out").exists()
+
+
+def test_a_job_carries_its_files_to_a_machine_without_them(tmp_path, noting):
+    network = tmp_path / "network.csv"
+    network.write_text("source,target,weight\na,b,1\nb,c,-1\n")
+    config = load_config(CONFIG, {"environment.network": network, "rounds": 1})
+    Campaign.create(tmp_path / "earlier", config, changes={"acquisition.kind": "cover"}, outputs=False).run()
+    plugin = {"kind": f"{tmp_path}/plugin/noting.py:Noting", "options": {"notes": tmp_path / "notes"}}
+    job = Job.of(load_config(config, {"acquisition": plugin, "prior.from": tmp_path / "earlier"}))
+    expected = timeless(job())
+    for path in (network, tmp_path / "plugin", tmp_path / "earlier"):
+        path.rename(path.with_name(f"gone-{path.name}"))
+    del sys.modules["compared_notes"]
+    assert timeless(job()) == expected
+
+
+def test_mlflow_gets_a_parent_with_one_child_a_campaign_once(tmp_path, monkeypatch):
+    pytest.importorskip("ray")
+    monkeypatch.delenv("MLFLOW_TRACKING_URI", raising=False)
+    config = load_config(CONFIG, {"tracking.enabled": True, "environment.host": "ray"})
+    for _ in range(2):
+        on_ray = compare(config, ["cover", "it's=random"], 1, tmp_path / "out", workers=1)
+    with closing(sqlite3.connect(tmp_path / "out/mlflow.db")) as database:
+        runs = dict(database.execute("SELECT name, run_uuid FROM runs WHERE status = 'FINISHED'"))
+        parents = database.execute("SELECT value FROM tags WHERE key = 'mlflow.parentRunId'").fetchall()
+        steps = database.execute("SELECT step FROM metrics WHERE key = 'eshd' ORDER BY step").fetchall()
+    assert set(runs) == {"out", "cover, seed 5", "it's, seed 5"}
+    assert parents == [(runs["out"],)] * 2
+    assert steps == [(1,), (1,), (2,), (2,)]
+    assert list((tmp_path / "out/mlartifacts").rglob("curves.png"))
+    local = compare(CONFIG, ["cover"], 1, tmp_path / "local")
+    assert timeless(on_ray.campaigns["cover"][5]) == timeless(local.campaigns["cover"][5])
+
+
+def test_a_named_cluster_runs_the_campaigns_with_gpu_shares(tmp_path, noting, monkeypatch):
+    pytest.importorskip("ray")
+    monkeypatch.setenv("RAY_AUTH_MODE", "token")
+    monkeypatch.setenv("RAY_AUTH_TOKEN", os.urandom(16).hex())
+    with (
+        tempfile.TemporaryDirectory(dir="/tmp") as scratch,
+        subprocess.Popen(
+            [sys.executable, "-c", TWO_MACHINES],
+            stdin=subprocess.PIPE,
+            stdout=subprocess.PIPE,
+            text=True,
+            env=os.environ | SAFEGUARDS | {"HOME": str(tmp_path), "RAY_TMPDIR": scratch},
+        ) as cluster,
+    ):
+        address = cluster.stdout.readline().strip()
+        config = load_config(CONFIG, {"environment.host": "ray", "environment.address": address})
+        compare(config, [noting], 1, tmp_path / "out")
+        assert cluster.poll() is None
+        cluster.communicate()
+    assert (tmp_path / "notes").read_text().split() == ["1.0", "1.0"]
