@@ -9,6 +9,7 @@ from torch.nn.functional import softplus
 from biols.inference.orders import IMPOSSIBLE, earlier_than, redraw_order
 from biols.inference.randomness import Randomness
 from biols.inference.scores import Scores
+from biols.inference.slab import Edges
 from biols.inference.tables import ParentTable
 
 CANDIDATES = 8
@@ -25,20 +26,20 @@ class GraphTerms(NamedTuple):
 
 
 def redraw_graph(
-    order: Tensor, parents: Tensor, scores: Scores, gain: Tensor, prior: GraphTerms, random: Randomness, sweeps: int
+    order: Tensor, parents: Tensor, scores: Scores, edges: Edges, prior: GraphTerms, random: Randomness, sweeps: int
 ) -> tuple[Tensor, Tensor]:
     """Redraw the order `sweeps` times over with the candidate parents summed out, then the parents.
 
-    `gain` is each edge's evidence under the present parents. The edges that miss the candidate list are unlikely or
-    against the order, and are treated as independent of one another.
+    `edges` is each edge's evidence under the present parents, and two things are taken from there as they stand: the
+    slab's dip, and the odds of the edges that miss the candidate list, which are unlikely or against the order.
     """
-    posterior_odds = gain + prior.log_odds
+    posterior_odds = edges.gain + prior.log_odds
     candidates, held = _choose_candidates(parents, earlier_than(order), posterior_odds, random)
-    table = ParentTable(scores, held, candidates, prior.log_odds)
+    table = ParentTable(scores, held, candidates, prior.log_odds + edges.dip)
     outside = (table.bits == 0) & ~held
     if sweeps:
         # A variable's many descendants each predict it well alone; counted in full, they would overturn the order.
-        outside_terms = softplus(prior.log_odds + gain.clamp(max=0)) * outside
+        outside_terms = softplus(prior.log_odds + edges.gain.clamp(max=0)) * outside
         pair_terms = prior.no_edge + outside_terms + IMPOSSIBLE * held.mT
         order = redraw_order(order, pair_terms, prior.order_weights, random, table, sweeps)
     earlier = earlier_than(order)

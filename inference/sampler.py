@@ -11,7 +11,8 @@ from biols.inference.moments import Summary
 from biols.inference.offsets import offset_sizes
 from biols.inference.orders import earlier_than
 from biols.inference.priors import GraphPrior
-from biols.inference.scores import PRIOR_ROWS, EdgeEvidence, Regression, Scores
+from biols.inference.scores import PRIOR_ROWS, Regression, Scores
+from biols.inference.slab import Edges, draw_width, with_dip
 
 STUCK_BELOW_BEST = 20.0
 """During warm-up, a chain this many nats below the best one restarts from a better chain."""
@@ -28,7 +29,7 @@ class Draw(NamedTuple):
     log_odds: Tensor
     probability: Tensor
     """Each edge's probability given all else in the chain, which averages with less error than `parents`."""
-    edges: EdgeEvidence
+    edges: Edges
 
 
 class Sampler:
@@ -60,10 +61,12 @@ class Sampler:
         self.encoders.redraw(self.free_scatter, self.weights, self.noise)
         self.scatter = self._latent_scatter(self.encoders.matrix)
         scores = self._scores(temper)
-        edges = Regression(scores, self.parents).edges()
+        evidence = Regression(scores, self.parents).edges()
+        self.dip_width = draw_width(evidence, self.parents & self.seen, self.random)
+        edges = with_dip(evidence, self.dip_width)
         terms, ridge = self.terms, self.ridge
         probability = (edges.gain + terms.log_odds).sigmoid() * earlier_than(self.order)
-        self.order, self.parents = redraw_graph(self.order, self.parents, scores, edges.gain, terms, self.random, 2)
+        self.order, self.parents = redraw_graph(self.order, self.parents, scores, edges, terms, self.random, 2)
         self._redraw_mechanisms(scores if isinstance(temper, float) and temper == 1 else self._scores())
         return Draw(self.order, self.parents, self.weights, self.noise, ridge, terms.log_odds, probability, edges)
 
@@ -73,10 +76,10 @@ class Sampler:
         The order keeps the full evidence: children trusted unequally would pull edges towards the better trusted.
         """
         scores = self._scores(trust)
-        gain = Regression(scores, draw.parents).edges().gain
-        _, parents = redraw_graph(draw.order, draw.parents, scores, gain, self.terms, self.random, 0)
+        edges = with_dip(Regression(scores, draw.parents).edges(), self.dip_width)
+        _, parents = redraw_graph(draw.order, draw.parents, scores, edges, self.terms, self.random, 0)
         regression = Regression(scores, parents)
-        edges = regression.edges()
+        edges = with_dip(regression.edges(), self.dip_width)
         probability = (edges.gain + self.terms.log_odds).sigmoid() * earlier_than(draw.order)
         return Draw(
             draw.order, parents, *regression.draw(self.random), self.ridge, self.terms.log_odds, probability, edges

@@ -57,9 +57,11 @@ class Scores:
 class EdgeEvidence(NamedTuple):
     gain: Tensor
     """The score with the edge minus the score without it."""
-    mean: Tensor
+    beta: Tensor
     variance: Tensor
-    """Of the edge's weight, given that it exists."""
+    """The mean and variance of the standardised weight, whose prior is N(0, 1), given that the edge exists."""
+    unit: Tensor
+    """The weight whose standardised value is 1."""
 
 
 class Regression:
@@ -105,10 +107,10 @@ class Regression:
         exponent = by_membership(scores.exponent, 1)
         gain = by_membership(scores.size_term, 1) - by_membership(scores.size_term, 0) - pivot.log() / 2
         gain = gain - exponent * residual_with.log() + (exponent - 0.5) * (residual_with + drop).log()
-        ratio = scores.ridge[:, :, None] / scores.ridge[:, None, :]
-        variance = residual_with / (2 * exponent - 2) / pivot * ratio
+        deviation = (residual_with / (2 * exponent)).sqrt()
+        unit = deviation * (scores.ridge[:, :, None] / scores.ridge[:, None, :]).sqrt()
         seen = scores.visible & scores.visible[:, None]
-        return EdgeEvidence(*(torch.where(seen, term, 0.0) for term in (gain, coefficient * ratio.sqrt(), variance)))
+        return EdgeEvidence(gain * seen, coefficient / deviation * seen, torch.where(seen, 1 / pivot, 1.0), unit)
 
     def draw(self, random: Randomness) -> tuple[Tensor, Tensor]:
         """Weights `(C, d, d)`, as `[child, source]`, and noise deviations `(C, d)` from their conjugate posterior."""
