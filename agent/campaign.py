@@ -24,7 +24,7 @@ from biols.agent.sources import FilePath, Source, read_files, rows_of
 from biols.agent.space import allows
 from biols.agent.stopping import CampaignFinished
 from biols.agent.store import OUTPUTS, SHEETS, Store
-from biols.agent.tracking import Run, flat_parameters, start_tracking, track, tracking_is_down
+from biols.agent.tracking import Run, flat_parameters, start_tracking, track
 from biols.dataset import Dataset, name_key
 from biols.design import DesignSpace, Experiment
 from biols.environments import Environment, EnvironmentSettings, Host, host
@@ -85,9 +85,9 @@ class Campaign:
     ) -> Self:
         """Start a campaign from data files. A variable without a range takes the one that it has in the data."""
         campaign = cls(directory, Objects())
-        stored = campaign.config if campaign._store.exists() else {}
-        wanted = load_config(stored if config is None else config, changes)
-        sources = read_files(files, wanted, wanted.design.variables, None)
+        used = campaign._record if campaign._store.exists() else None
+        wanted = load_config((used.config if used else {}) if config is None else config, changes)
+        sources = read_files(files, wanted, used.names if used else wanted.design.variables, None)
         if campaign._is_tracked(wanted):
             start_tracking()
         campaign._start(wanted, explicit=changes or (), sources=sources)
@@ -171,7 +171,7 @@ class Campaign:
         for receipt in receipts:
             if receipt.corrected or not receipt.changed:
                 log.warning(receipt.message)
-        self._track(wait=not tracking_is_down(self.directory))
+        self._track(hurried=True)
         return receipts
 
     def tell_files(self, files: Sequence[FilePath], *, changes: Changes | None = None) -> list[Receipt]:
@@ -181,7 +181,7 @@ class Campaign:
                 self._adopt(load_config(self.config, changes))
             record = self._record
             receipts = self._receive(read_files(files, self.config, record.names, self._store.columns(record)))
-        self._track(wait=not tracking_is_down(self.directory))
+        self._track(hurried=True)
         return receipts
 
     def withdraw(self, id: str) -> ExperimentRecord:
@@ -370,7 +370,7 @@ class Campaign:
             self._store.commit(record.owing(new_round=True, warm=False) if experiment.versions else record)
         if self._record.owed:
             self._updated()
-            self._track(wait=not tracking_is_down(self.directory))
+            self._track(hurried=True)
         return experiment
 
     def _find(self, id: str) -> ExperimentRecord:
@@ -397,7 +397,7 @@ class Campaign:
     def _is_tracked(self, config: Config) -> bool:
         return self._outputs and config.tracking.enabled
 
-    def _track(self, *, wait: bool = True) -> None:
+    def _track(self, *, wait: bool = True, hurried: bool = False) -> None:
         if self._is_tracked(self.config):
             record = self._record
             run = Run(
@@ -408,4 +408,4 @@ class Campaign:
                 artifacts=[self.directory / name for name in OUTPUTS] if wait else [],
                 finished=wait,
             )
-            track(self.directory, [run], wait=wait)
+            track(self.directory, [run], wait=wait, hurried=hurried)

@@ -1,7 +1,7 @@
 """Which changes to its config a campaign takes."""
 
 import json
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 
 from biols.agent.attachments import is_same_file
 from biols.agent.config import Config
@@ -25,8 +25,7 @@ def differences(old: Config, new: Config, copies: Mapping[str, str]) -> dict[str
     found = {}
     for key, value in after.items():
         if not (is_same_file(key, before[key], value, copies) if key in PATH_KEYS else before[key] == value):
-            change = f"was {_show(before[key])} and is now {_show(value)}"
-            found[key] = f"{key} {change if before[key] != value else 'names a file that has changed'}"
+            found[key] = "; ".join(_phrases(key, before[key], value)) or f"{key} names a file that has changed"
     return found
 
 
@@ -49,6 +48,15 @@ def check_same_campaign(found: Mapping[str, str], explicit: Iterable[str]) -> No
 
 def within(key: str, prefixes: Iterable[str]) -> bool:
     return any(key == prefix or key.startswith(f"{prefix}.") for prefix in prefixes)
+
+
+def _phrases(key: str, old: object, new: object) -> Iterator[str]:
+    if isinstance(old, dict | None) and isinstance(new, dict | None):
+        old, new = old or {}, new or {}
+        for name in old | new:
+            yield from _phrases(f"{key}.{name}", old.get(name), new.get(name))
+    elif old != new:
+        yield f"{key} was {_show(old)} and is now {_show(new)}"
 
 
 def _show(value: object) -> str:

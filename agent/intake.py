@@ -50,9 +50,13 @@ class Intake:
     def take(self, data: Dataset, source: str) -> None:
         earlier = next(iter(self.changed), None) or next((told.id for told in self._record.told), None)
         try:
+            data = data.with_variables(self._record.names)
             if earlier:
                 self._held(earlier).check_compatible(data)
-            taken = [self._take_group(rows, from_file=bool(source)) for rows in by_experiment(self._relabelled(data)).values()]
+            taken = [
+                self._take_group(rows, from_file=bool(source))
+                for rows in by_experiment(self._relabelled(data)).values()
+            ]
         except InputError as error:
             raise InputError(f"{source}: {error}" if source else str(error)) from error
         if "_owners" in vars(self):  # the experiments of one file are never repeats of each other

@@ -11,6 +11,7 @@ from typing import Any
 from filelock import FileLock
 from mlflow import MlflowClient
 from mlflow.entities import Metric, Param, Run, RunTag, ViewType
+from mlflow.store.artifact.artifact_repository_registry import get_artifact_repository
 from mlflow.utils.mlflow_tags import MLFLOW_PARENT_RUN_ID
 from mlflow.utils.validation import MAX_PARAM_VAL_LENGTH
 from sqlalchemy import make_url
@@ -102,9 +103,9 @@ def _log(client: MlflowClient, run: Run, wanted: dict[str, Any]) -> None:
     if rounds or new or changed:
         client.log_batch(id, metrics(lambda name: name != "round"), new, changed)
         client.log_batch(id, metrics(lambda name: name == "round"))  # last, since it marks the rounds as logged
-    for path in wanted["artifacts"]:
-        if Path(path).is_file():
-            client.log_artifact(id, path)
+    for path in filter(Path.is_file, map(Path, wanted["artifacts"])):
+        # The client's own call remembers where a run's artifacts were before the folder moved.
+        get_artifact_repository(run.info.artifact_uri, tracking_uri=client.tracking_uri).log_artifact(str(path))
     if wanted["finished"] and (rounds or run.info.status != "FINISHED"):
         client.set_terminated(id)
     elif not wanted["finished"] and run.info.status != "RUNNING":

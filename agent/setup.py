@@ -55,7 +55,7 @@ class Setup:
         check_prior(spelled_prior(self.config, self.space.names), self.space.names)
         self.device()
         if self._objects.acquisition is not None or "acquisition" not in self._record.objects:
-            self.acquisition()
+            self.acquisition().check(self.space)
 
     def device(self) -> "torch.device":
         from biols.inference import resolve_device

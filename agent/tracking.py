@@ -27,8 +27,11 @@ ARTIFACTS = "mlartifacts"
 OFFLINE = {"MLFLOW_DISABLE_TELEMETRY": "true", "MLFLOW_MODEL_CATALOG_URI": ""}
 """Without these, MLflow contacts its makers' hosts."""
 IMPATIENT = {"MLFLOW_HTTP_REQUEST_MAX_RETRIES": "0", "MLFLOW_HTTP_REQUEST_TIMEOUT": "3"}
+UNPOOLED = {"MLFLOW_SQLALCHEMYSTORE_POOLCLASS": "NullPool"}
+"""A connection that stayed open would go on writing to a database that was moved or replaced."""
 PATIENCE = 60.0
 """Seconds to wait for a request, start-up included, before leaving it for a later command."""
+HURRIED_PATIENCE = 1.0
 
 log = logging.getLogger(__name__)
 
@@ -94,42 +97,43 @@ class _Tracker:
                     stdin=subprocess.PIPE,
                     stdout=subprocess.PIPE,
                     stderr=subprocess.DEVNULL,
-                    env=IMPATIENT | dict(os.environ) | OFFLINE,
+                    env=IMPATIENT | dict(os.environ) | OFFLINE | UNPOOLED,
                     text=True,
                 )
                 self._replies = queue.Queue()
                 threading.Thread(target=_listen, args=(self._process, self._replies), daemon=True).start()
 
-    def track(self, directory: Path, runs: Sequence[Run], *, wait: bool) -> None:
+    def track(self, directory: Path, runs: Sequence[Run], *, wait: bool, hurried: bool = False) -> None:
         """Bring `directory`'s store, or the one in MLFLOW_TRACKING_URI, up to date. A failure is only logged.
 
-        Without `wait`, the request is dropped if the last one is still in progress.
+        Without `wait`, the request is dropped if the last one is still in progress. With `hurried`, a store that
+        failed last time gets only a moment.
         """
         uri = os.environ.get("MLFLOW_TRACKING_URI")
         request = {"directory": Path(directory).absolute(), "uri": uri, "runs": [asdict(run) for run in runs]}
+        store = uri or str(directory)
         with self._lock:
             self.start()
             while self._unanswered and not self._replies.empty():
                 self._note(self._replies.get())
-            if self._unanswered and not wait:
+            hurried &= store in self._failing
+            if self._unanswered and (hurried or not wait):
                 return
-            self._unanswered.append(_store_name(directory))
+            self._unanswered.append(store)
+            assert self._process
             with suppress(OSError):  # a dead process is reported by its last reply
-                print(json.dumps(request, default=os.fspath), file=self._process and self._process.stdin, flush=True)
+                print(json.dumps(request, default=os.fspath), file=self._process.stdin, flush=True)
             if wait:
-                self._await_replies()
+                self._await_replies(hurried)
 
-    def is_down(self, directory: Path) -> bool:
-        """Whether the last request to this campaign's store failed."""
-        return _store_name(directory) in self._failing
-
-    def _await_replies(self) -> None:
+    def _await_replies(self, hurried: bool) -> None:
         try:
             while self._unanswered:
-                self._note(self._replies.get(timeout=PATIENCE))
+                self._note(self._replies.get(timeout=HURRIED_PATIENCE if hurried else PATIENCE))
         except queue.Empty:
-            self._note(f"no answer in {PATIENCE:g} seconds")
-            self.stop()
+            if not hurried:
+                self._note(f"no answer in {PATIENCE:g} seconds")
+                self.stop()
 
     def _note(self, problem: str) -> None:
         store = self._unanswered.pop(0)
@@ -140,16 +144,12 @@ class _Tracker:
             log.warning("MLflow was not updated (%s). Nothing is lost; it catches up once it works again.", problem)
 
     def stop(self) -> None:
-        if self._process is not None:
+        if self._process and self._process.stdin:
             self._process.kill()
             self._process.wait()
             with suppress(OSError):
-                self._process.stdin and self._process.stdin.close()
+                self._process.stdin.close()
         self._process, self._unanswered = None, []
-
-
-def _store_name(directory: Path) -> str:
-    return os.environ.get("MLFLOW_TRACKING_URI") or str(directory)
 
 
 def _listen(process: subprocess.Popen[str], replies: queue.Queue[str]) -> None:
@@ -163,4 +163,4 @@ def _listen(process: subprocess.Popen[str], replies: queue.Queue[str]) -> None:
 
 
 _tracker = _Tracker()
-start_tracking, track, tracking_is_down = _tracker.start, _tracker.track, _tracker.is_down
+start_tracking, track = _tracker.start, _tracker.track

@@ -1,0 +1,153 @@
+"""Kill `biols run` and `biols tell` with SIGKILL at random moments, repeat the command, and compare with an unbroken one.
+
+    python experiments/kills.py --kills 100
+
+Commands start from a process that has already imported torch, so that the kills land in the work and not in start-up.
+"""
+
+import argparse
+import contextlib
+import csv
+import json
+import multiprocessing
+import os
+import shutil
+import sqlite3
+import sys
+import tempfile
+import time
+from collections import Counter
+from pathlib import Path
+
+import numpy as np
+import psutil
+
+from biols.agent import Campaign
+from biols.agent.cli import main as biols
+from biols.environments import EnvironmentSettings, make_environment
+
+KILLS_IN_A_ROW = 5
+processes = multiprocessing.get_context("forkserver")
+processes.set_forkserver_preload(["biols.acquisition", "biols.agent.report", "biols.inference"])
+
+
+def command_line(arguments: list[str]) -> None:
+    sys.argv = ["biols", *arguments]
+    os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+    biols()
+
+
+def execute(arguments: list[str], kill_after: float | None = None) -> bool:
+    """Run a command. Returns whether it was killed; nothing that it started may outlive it."""
+    process = processes.Process(target=command_line, args=(arguments,))
+    process.start()
+    process.join(kill_after)
+    descendants = []
+    with contextlib.suppress(psutil.NoSuchProcess):
+        descendants = psutil.Process(process.pid).children(recursive=True)
+    process.kill()
+    process.join()
+    deadline = time.monotonic() + 30
+    while alive := list(filter(is_alive, descendants)):
+        assert time.monotonic() < deadline, f"{arguments} left {alive} behind"
+        time.sleep(0.05)
+    assert process.exitcode in (0, -9), f"{arguments} ended with status {process.exitcode}"
+    return process.exitcode == -9
+
+
+def is_alive(process: psutil.Process) -> bool:
+    with contextlib.suppress(psutil.NoSuchProcess):
+        return process.is_running() and process.status() != psutil.STATUS_ZOMBIE
+    return False
+
+
+def outcome(folder: Path) -> dict[str, object]:
+    """Everything that must not depend on a kill: all but the times."""
+    stored = [path for path in folder.glob("store/*/*") if not path.name.startswith(".")]
+    found: dict[str, object] = {path.name: path.read_bytes() for path in (*stored, *folder.glob("[ev]*.csv"))}
+    with (folder / "rounds.csv").open() as file:
+        found["rounds.csv"] = [row | {"seconds": ""} for row in csv.DictReader(file)]
+    if (folder / "mlflow.db").exists():
+        with contextlib.closing(sqlite3.connect(folder / "mlflow.db")) as database:
+            found["MLflow's runs"] = database.execute("SELECT status FROM runs").fetchall()
+            query = "SELECT key, step, value * (key != 'seconds') FROM metrics ORDER BY key, step"
+            found["MLflow's metrics"] = database.execute(query).fetchall()
+    return found
+
+
+def stage(folder: Path) -> str:
+    """How far a killed command had come."""
+    if not (folder / "campaign.json").exists():
+        return "before the first record"
+    record = json.loads((folder / "campaign.json").read_text())
+    doing = "update owed" if record["owed"] else "experiment pending" if Campaign.open(folder).pending else "up to date"
+    return f"after round {len(record['rounds'])}, {doing}"
+
+
+def prepare(work: Path, *, tracking: bool, host: str) -> dict[str, list[str]]:
+    """The two commands, and under `work`/tell a lab campaign that waits for its second results."""
+    shared = f"[tracking]\nenabled = {str(tracking).lower()}\n"
+    (work / "loop.toml").write_text(
+        f'rounds = 6\n[environment]\nnodes = 4\nreadout_size = 8\nhost = "{host}"\n{shared}'
+    )
+    world = make_environment(EnvironmentSettings(nodes=4, readout_size=8), seed=0)
+    design = {"variables": world.names, "range": [-8, 8]}
+    lab = Campaign.create(work / "tell", {"design": design, "tracking": {"enabled": tracking}})
+    first, second = lab.ask_many(2)
+    lab.tell(first.id, world.query(first.values, 1))
+    labels = [second.id] * len(second.values)
+    np.savez(work / "results.npz", x=world.query(second.values, 2), values=second.values, experiment=labels)
+    folder = str(work / "campaign")
+    return {
+        "run": ["run", str(work / "loop.toml"), "--out", folder],
+        "tell": ["tell", folder, str(work / "results.npz")],
+    }
+
+
+def kill_repeatedly(work: Path, name: str, arguments: list[str], kills: int, rng: np.random.Generator) -> Counter[str]:
+    folder = work / "campaign"
+
+    def reset() -> None:
+        shutil.rmtree(folder, ignore_errors=True)
+        if (work / name).exists():
+            shutil.copytree(work / name, folder)
+
+    reset()
+    execute(["--version"])  # starts the fork server, which is not part of a command's duration
+    started = time.monotonic()
+    execute(arguments)
+    duration, expected, stages = time.monotonic() - started, outcome(folder), Counter[str]()
+    while stages.total() < kills:
+        reset()
+        for _ in range(min(KILLS_IN_A_ROW, kills - stages.total())):
+            if not execute(arguments, kill_after=duration * rng.uniform() ** 2):  # most of the writing comes early
+                break
+            stages[stage(folder)] += 1
+        else:
+            execute(arguments)
+        found = outcome(folder)
+        differing = [key for key in expected.keys() | found.keys() if expected.get(key) != found.get(key)]
+        assert not differing, f"after killing {name}, these differ from an unbroken run: {differing}"
+    return stages
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
+    parser.add_argument("--kills", type=int, default=100)
+    parser.add_argument("--host", choices=["local", "ray"], default="local")
+    parser.add_argument("--tracking", action=argparse.BooleanOptionalAction, default=True)
+    parser.add_argument("--seed", type=int, default=0)
+    options = parser.parse_args()
+    os.environ.pop("MLFLOW_TRACKING_URI", None)
+    rng = np.random.default_rng(options.seed)
+    with tempfile.TemporaryDirectory() as work:
+        commands = prepare(Path(work), tracking=options.tracking, host=options.host)
+        for name, kills in (("run", options.kills - options.kills // 2), ("tell", options.kills // 2)):
+            stages = kill_repeatedly(Path(work), name, commands[name], kills, rng)
+            print(f"{name}: {stages.total()} kills changed no result and left no process")
+            for moment, count in sorted(stages.items()):
+                print(f"  {count:3} {moment}", flush=True)
+
+
+if __name__ == "__main__":
+    main()
