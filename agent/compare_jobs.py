@@ -1,8 +1,8 @@
 """One campaign of a comparison, with all that a machine without a shared disk needs to run it."""
 
+import ast
 import hashlib
 import json
-import sys
 import tempfile
 from dataclasses import dataclass
 from importlib.metadata import version
@@ -17,9 +17,7 @@ from biols.agent.config import Config
 from biols.agent.config_file import PATH_KEYS, PLUGIN_KEYS, split_path
 from biols.agent.record import Round
 from biols.agent.store import RECORD, Store
-from biols.environments.shipping import user_modules
 from biols.files import naming
-from biols.plugins import load_plugin
 
 
 @dataclass(frozen=True)
@@ -34,17 +32,16 @@ class Parcel:
 
     @classmethod
     def read(cls, key: str, path: Path, suffix: str) -> Self:
-        needed, skipped = [path], 0
-        if key in PLUGIN_KEYS:
-            plugin = load_plugin(f"{path}{suffix}", builtins={}, group="")
-            beside = {Path(str(m.__file__)) for m in user_modules(plugin) if m is not sys.modules["__main__"]}
-            needed = [path, *sorted(file for file in beside - {path} if file.is_relative_to(path.parent))]
-        elif key == "prior.from":
-            needed, skipped = [path / RECORD, path / str(Store(path).read().posterior)], 1
         with naming(path):
+            if key == "prior.from":
+                needed = [path / str(Store(path).read().posterior)]
+            else:
+                needed = _with_imports(path) if key in PLUGIN_KEYS else [path]
             files = {file: file.read_bytes() for file in needed}
-        content = b"".join(list(files.values())[skipped:])  # a record changes without its posterior changing
-        return cls(path, suffix, files, hashlib.sha256(content).hexdigest()[:16])
+            digest = hashlib.sha256(b"".join(files.values())).hexdigest()[:16]
+            if key == "prior.from":  # its record can change while its posterior stays
+                files[path / RECORD] = (path / RECORD).read_bytes()
+        return cls(path, suffix, files, digest)
 
     def unpacked(self, folder: Path) -> str:
         """The key's value on this machine: the user's own files if they are here, and otherwise copies in `folder`."""
@@ -90,3 +87,16 @@ class Job:
                 return campaign.rounds
         finally:
             torch.set_num_threads(threads)
+
+
+def _with_imports(plugin: Path) -> list[Path]:
+    """A plug-in's file, and the modules and packages beside it that it imports, directly or not."""
+    files = [plugin]
+    for file in files:
+        for node in ast.walk(ast.parse(file.read_bytes())):
+            names = [alias.name for alias in node.names] if isinstance(node, ast.Import) else []
+            names += [node.module] if isinstance(node, ast.ImportFrom) and node.module and not node.level else []
+            for place in (plugin.parent / name.partition(".")[0] for name in names):
+                found = sorted(place.rglob("*.py")) if (place / "__init__.py").is_file() else [place.with_suffix(".py")]
+                files += [other for other in found if other.is_file() and other not in files]
+    return files

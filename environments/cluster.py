@@ -55,6 +55,7 @@ class Cluster:
 
     def close(self) -> None:
         self._answers.close()
+        self.send("end")  # a process that the caller forked would keep the pipe open
         with contextlib.suppress(BrokenPipeError):
             self._requests.close()
         self._process.wait()

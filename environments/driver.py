@@ -6,12 +6,12 @@ import pickle
 import queue
 import secrets
 import shutil
-import signal
 import socket
 import sys
 import tempfile
 import threading
 import traceback
+from collections.abc import Callable
 from typing import Any, BinaryIO, NoReturn
 from unittest import mock
 from urllib.parse import urlsplit
@@ -37,7 +37,7 @@ def main(address: str, cpus: int) -> NoReturn:
     answers = os.fdopen(os.dup(1), "wb")
     os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
     os.dup2(2, 1)  # what Ray and plug-ins print must not enter the answers
-    os.environ.update(SAFEGUARDS)
+    os.environ.update(SAFEGUARDS, RAY_COLOR_PREFIX="0")
     folder = tempfile.mkdtemp(
         prefix="biols-", dir=None if len(tempfile.gettempdir()) + 15 <= LONGEST_FOLDER else "/tmp"
     )
@@ -70,8 +70,8 @@ def main(address: str, cpus: int) -> NoReturn:
 
 def _listen(requests: BinaryIO, inbox: queue.SimpleQueue, folder: str) -> NoReturn:
     try:
-        while True:
-            inbox.put(pickle.load(requests))
+        while (request := pickle.load(requests))[0] != "end":
+            inbox.put(request)
     finally:
         _end(folder)
 
@@ -118,18 +118,18 @@ def _end(folder: str) -> NoReturn:
     _ending.acquire()
     frozen: set[psutil.Process] = set()
     while running := set(psutil.Process().children(recursive=True)) - frozen:  # frozen, they can start no others
-        _signal(running, signal.SIGSTOP)
+        _each(running, psutil.Process.suspend)
         frozen |= running
-    _signal(frozen, signal.SIGKILL)
+    _each(frozen, psutil.Process.kill)
     psutil.wait_procs(psutil.Process().children(), timeout=5)
     shutil.rmtree(folder, ignore_errors=True)
     os._exit(0)
 
 
-def _signal(processes: set[psutil.Process], number: int) -> None:
+def _each(processes: set[psutil.Process], action: Callable[[psutil.Process], None]) -> None:
     for process in processes:
         with contextlib.suppress(psutil.NoSuchProcess):
-            process.send_signal(number)
+            action(process)
 
 
 if __name__ == "__main__":

@@ -14,7 +14,7 @@ def pack(item: object) -> bytes:
     """A pickle that carries the code of a user's class along."""
     import cloudpickle  # a loop that runs in process does without it
 
-    modules = set(user_modules(type(item)))
+    modules = set(_user_modules(type(item)))
     for module in modules:
         cloudpickle.register_pickle_by_value(module)
     try:
@@ -33,7 +33,7 @@ def unpack(packed: bytes) -> Any:
     return pickle.loads(packed)
 
 
-def user_modules(plugin: type) -> list[ModuleType]:
+def _user_modules(plugin: type) -> list[ModuleType]:
     """The loaded modules that sit beside a class or its bases, unless those are installed."""
     installed = [Path(sysconfig.get_path(key)) for key in ("stdlib", "purelib", "platlib")]
     files = [

@@ -107,6 +107,9 @@ def test_only_what_is_missing_or_edited_runs_again(tmp_path, noting):
     assert rounds_run(1) == 6
     (tmp_path / "plugin/compared_notes.py").write_text(NOTES + "# edited\n")
     assert rounds_run(1) == 8
+    (tmp_path / "plugin/unrelated.py").write_text("from biols.acquisition.baselines import Cover")
+    compare(CONFIG, [f"{tmp_path}/plugin/unrelated.py:Cover"], 1, tmp_path / "out")
+    assert rounds_run(1) == 8
     with pytest.raises(InputError, match=r"different comparison: environment\.nodes was 3 and is now 4"):
         compare(load_config(CONFIG, {"environment.nodes": 4}), [noting], 1, tmp_path / "out")
 
