@@ -149,7 +149,10 @@ def configure(directory: Folder, file: OptionalFile = None, sets: Sets = None) -
     """Change limits, priors, the acquisition or the stop rules between rounds."""
     if file is None and not sets:
         raise InputError("Give an edited campaign file, or --set key.path=value.")
-    if not Campaign.open(directory).configure(parse_changes(sets or ()), config=file):
+    campaign = Campaign.open(directory)
+    if campaign.configure(parse_changes(sets or ()), config=file):
+        _conclude(campaign)
+    else:
         print("The campaign already has these settings; nothing changed.")
 
 
@@ -157,19 +160,30 @@ def configure(directory: Folder, file: OptionalFile = None, sets: Sets = None) -
 def compare(
     file: File,
     out: Out,
-    acquisition: Annotated[list[str], typer.Option(metavar="[LABEL=]KIND", help="An arm; give two or more.")],
+    acquisition: Annotated[
+        list[str], typer.Option(metavar="[LABEL=]KIND[,KEY=VALUE]...", help="An arm; repeat it for each.")
+    ],
     seeds: Annotated[int, typer.Option(min=1, help="How many worlds each arm runs on.")] = 10,
+    workers: Annotated[int | None, typer.Option(min=1, help="Campaigns to run at once on this machine.")] = None,
     sets: Sets = None,
 ) -> None:
-    """Compare acquisitions on the same simulated worlds."""
-    from biols.agent.compare import compare
+    """Compare acquisitions on the same simulated worlds.
 
-    print(compare(load_config(file, parse_changes(sets or ())), acquisition, seeds, out))
+    In an arm, `rounds` and dotted keys override the campaign file, and other keys are the acquisition's options.
+    """
+    from biols.agent.compare import compare
+    from biols.agent.progress import showing_count
+
+    config = load_config(file, parse_changes(sets or ()))
+    with showing_count() as show:
+        comparison = compare(config, acquisition, seeds, out, workers=workers, on_progress=show)
+    print(comparison)
 
 
 @app.command()
 def status(
-    directory: Folder, everything: Annotated[bool, typer.Option("--all", help="Cut no list short.")] = False
+    directory: Folder,
+    everything: Annotated[bool, typer.Option("--all", help="Cut no list short, and add the limits.")] = False,
 ) -> None:
     """Say what is pending, spent, settled and doubtful, and which checks failed."""
     print(describe(Campaign.open(directory), shown=None if everything else SHOWN))

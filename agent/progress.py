@@ -1,4 +1,4 @@
-"""The progress display of a closed loop: a line a round and, on a terminal, a bar below them."""
+"""Progress displays: a line for each round and, on a terminal, a bar."""
 
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -21,24 +21,33 @@ FORMATS = {
 
 
 @contextmanager
+def showing_count() -> Iterator[Callable[[int, int], None]]:
+    """A bar for the campaigns of a comparison."""
+    with _bar() as bar:
+        task = bar.add_task("", total=None)
+        yield lambda finished, total: bar.update(task, completed=finished, total=total)
+
+
+@contextmanager
 def showing_rounds(done: int, limit: int | None) -> Iterator[Callable[[Round], None]]:
-    console = Console(markup=False, highlight=False, soft_wrap=True)
-    columns = (SpinnerColumn(), BarColumn(), MofNCompleteColumn(), TimeElapsedColumn())
-    with Progress(*columns, console=console, transient=True, disable=not console.is_terminal) as bar:
+    with _bar() as bar:
         task = bar.add_task("", total=limit, completed=done)
 
         def show(row: Round) -> None:
-            cells = {
-                name: "" if row[name] is None else format(row[name], spec)
-                for name, spec in FORMATS.items()
-                if name in row
-            }
+            shown = [name for name in FORMATS if name in row]
             if bar.tasks[0].completed == done:
-                console.print(_aligned({name: name for name in cells}), style="bold")
-            console.print(_aligned(cells))
+                bar.console.print(_aligned({name: name for name in shown}), style="bold")
+            cells = {name: "" if row[name] is None else format(row[name], FORMATS[name]) for name in shown}
+            bar.console.print(_aligned(cells))
             bar.advance(task)
 
         yield show
+
+
+def _bar() -> Progress:
+    console = Console(markup=False, highlight=False, soft_wrap=True)
+    columns = (SpinnerColumn(), BarColumn(), MofNCompleteColumn(), TimeElapsedColumn())
+    return Progress(*columns, console=console, transient=True, disable=not console.is_terminal)
 
 
 def _aligned(cells: dict[str, str]) -> str:

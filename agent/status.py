@@ -7,6 +7,7 @@ from biols.agent import stopping
 from biols.agent.campaign import Campaign
 from biols.agent.record import ExperimentRecord, Findings, Record
 from biols.agent.results import RULED_OUT, SETTLED
+from biols.design import Limits
 
 SHOWN = 20
 
@@ -21,7 +22,11 @@ def status(campaign: Campaign, *, shown: int | None = SHOWN) -> str:
     ]
     if withdrawn := [_describe(experiment) for experiment in record.experiments if experiment.state == "withdrawn"]:
         lines += _section("Withdrawn", withdrawn, shown)
-    return "\n".join([*lines, *(_knowledge(findings, shown) if findings and record.told else ())])
+    lines += _knowledge(findings, shown) if findings and record.told else ()
+    if shown is None:
+        space = campaign.space
+        lines += _section("Limits", list(map(_limits, space.names, space.limits)), None)
+    return "\n".join(lines)
 
 
 def summary(campaign: Campaign) -> str:
@@ -83,6 +88,12 @@ def _knowledge(findings: Findings, shown: int | None) -> Iterator[str]:
     unscaled = [f"{v.name}: {v.reason}" for v in findings.verdicts if v.identified and not v.scale_known]
     yield from _section("Variables of unknown scale", unscaled, shown) if unscaled else ()
     yield from _section("Failed checks", _failed(findings), None)
+
+
+def _limits(name: str, limits: Limits) -> str:
+    grid = f" in steps of {limits.step:g}" if limits.step else ""
+    values = ", ".join(f"{level:g}" for level in limits.levels or ()) or f"{limits.low:g} to {limits.high:g}{grid}"
+    return f"{name}: {values}{f'; adds {limits.cost:g} to the cost of a row' if limits.cost else ''}"
 
 
 def _failed(findings: Findings) -> list[str]:

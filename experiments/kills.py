@@ -1,4 +1,4 @@
-"""Kill `biols run` and `biols tell` with SIGKILL at random moments, repeat the command, and compare with an unbroken one.
+"""SIGKILL `biols run` and `biols tell` at random moments, repeat the command, and compare with an unbroken one.
 
     python experiments/kills.py --kills 100
 
