@@ -8,6 +8,7 @@ from biols.inference.checks import Fitted, run_checks
 from biols.inference.draws import gather
 from biols.inference.encoders import Encoders, LearnedEncoders
 from biols.inference.identification import SPARE_ROWS
+from biols.inference.linear import LinearReadout
 from biols.inference.posterior import Evidence, LatentMap, Posterior
 from biols.inference.priors import GraphPrior
 from biols.inference.problem import Problem
@@ -30,6 +31,8 @@ def collapsed_posterior(
     is_learned = bool(found.visible.any()) and not problem.direct
     encoders = (LearnedEncoders if is_learned else Encoders)(summary, found, settings.chains, prior.random)
     start = _warm_start(previous, names, problem, prior, settings.chains)
+    if start is not None and previous is not None and reading is not None:
+        _carry_encoders(previous, reading, problem, encoders)
     sampler = Sampler(summary, encoders, prior, problem.spread, start)
     warm_up(sampler, cold=start is None)
 
@@ -75,6 +78,7 @@ def collapsed_posterior(
         evidence=evidence,
         chain_order=sampler.order,
         chain_parents=sampler.parents,
+        chain_encoders=problem.whitener @ encoders.matrix,
         readout=reading.readout if reading else None,
         latent_map=_latent_map(problem, reading, encoder, centre) if reading else None,
     )
@@ -92,6 +96,15 @@ def _warm_start(
         return None
     order, parents = previous.chain_order.to(problem.spread.device), previous.chain_parents.to(problem.spread.device)
     return (order, parents) if prior.allows(order, parents) else None
+
+
+def _carry_encoders(previous: Posterior, reading: Reading, problem: Problem, encoders: Encoders) -> None:
+    """Start from the earlier chains' encoders, which already agree with their graphs, in terms of the new features."""
+    old, new = previous.readout, reading.readout
+    if type(old) is LinearReadout and type(new) is LinearReadout and old.shape == new.shape:
+        carried = torch.linalg.pinv(problem.whitener) @ new.loadings @ old.projection @ previous.chain_encoders
+        was_scaled = torch.tensor([verdict.scale_known for verdict in previous.verdicts], device=carried.device)
+        encoders.matrix = torch.where(problem.found.scale_known & was_scaled, carried, encoders.matrix)
 
 
 def _examine(

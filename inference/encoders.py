@@ -12,9 +12,12 @@ from biols.inference.identification import Identification, regularised
 from biols.inference.moments import Summary
 from biols.inference.offsets import offset_sizes
 from biols.inference.randomness import Randomness
+from biols.inference.shears import EdgePriors, Labels, shear
 
 FINEST_CLAMP = 0.003
 """The prior's one row puts the error of a set value at this share of the variable's spread."""
+STIFF = 4.0
+"""Past this much readout error in all, in noise variances, a column hardly moves without the weights moving too."""
 
 
 class Encoders:
@@ -29,8 +32,9 @@ class Encoders:
         """`(C, d)`: the latents where the features are zero."""
         return torch.zeros_like(self.matrix.sum(1))
 
-    def redraw(self, free_scatter: Tensor, weights: Tensor, noise: Tensor) -> None:
-        """`weights` is `[chain, child, source]`."""
+    def redraw(self, free_scatter: Tensor, weights: Tensor, noise: Tensor, prior: EdgePriors, temper: float) -> Tensor:
+        """Redraw the matrix, and return the `[chain, child, source]` weights, which may move with it."""
+        return weights
 
     def learn_offsets(self) -> None:
         """Learn how much the set values' read-back shifts between experiments."""
@@ -52,6 +56,10 @@ class LearnedEncoders(Encoders):
         factor = torch.linalg.cholesky(regularised(self.known[:, :k, :k]))
         scatter = torch.linalg.solve_triangular(factor.mT, random.normal(len(spread), k, chains), upper=True)
         self.matrix += scatter.permute(2, 1, 0) * found.error * found.scale_known
+        # The squared error that this leaves in each variable, summed over all rows.
+        factor = torch.linalg.cholesky(regularised(self.known[:, :k, :k] + self.unknown))
+        inverse_trace = torch.cholesky_inverse(factor).diagonal(dim1=1, dim2=2).sum(1)
+        self.label_error = self.rows * found.error.square() * inverse_trace * found.visible
 
     def origins(self) -> Tensor:
         mean = self.summary.known.mean(self.offsets)
@@ -61,19 +69,35 @@ class LearnedEncoders(Encoders):
         self.offsets = offset_sizes(self.summary.known, self._misreading())
         self.known = self.summary.known.scatter(self.offsets)
 
-    def redraw(self, free_scatter: Tensor, weights: Tensor, noise: Tensor) -> None:
-        chains, k, d = self.matrix.shape
-        known_precision = self._precision(self.known, self._misreading(), self.summary.known.freedom)
-        unknown_precision = self._precision(self.unknown, self.matrix.mT, self.summary.unknown_freedom)
+    def redraw(self, free_scatter: Tensor, weights: Tensor, noise: Tensor, prior: EdgePriors, temper: float) -> Tensor:
+        labels = self._draw_labels()
         # `loading[chain, child, j]` is the coefficient of z_j in the child's standardised residual.
-        identity = torch.eye(d, dtype=weights.dtype, device=weights.device)
-        loading = (identity - weights) * (self.found.visible / noise)[..., None]
-        quadratic = (loading.square().mT @ free_scatter.flatten(1)).view(chains, d, k, k)
-        quadratic += known_precision[..., None, None] * self.known[:, :k, :k]
-        quadratic += unknown_precision[..., None, None] * self.unknown
+        identity = torch.eye(noise.shape[1]).to(noise)
+        loading = (identity - weights) * (self.found.visible / noise * temper**0.5)[..., None]
+        self._redraw_columns(free_scatter, loading, labels, self.rows * temper)
+
+        stiffness = loading.square().sum(1).median(0).values * self.label_error
+        stiff = (stiffness > STIFF).nonzero()[:, 0].tolist()
+        if stiff:
+            self.matrix, weights = shear(self.matrix, weights, stiff, labels, prior, self.random)
+        unscaled = self.found.visible & ~self.found.scale_known
+        self.matrix /= torch.where(unscaled, self.matrix.norm(dim=1), 1.0)[:, None]
+        return weights
+
+    def _draw_labels(self) -> Labels:
+        k = len(self.found.directions)
+        known = self._precision(self.known, self._misreading(), self.summary.known.freedom) * self.found.visible
+        precision = known[..., None, None] * self.known[:, :k, :k]
+        if self.summary.unknown_freedom.any():
+            unknown = self._precision(self.unknown, self.matrix.mT, self.summary.unknown_freedom) * self.found.visible
+            precision += unknown[..., None, None] * self.unknown
+        return Labels(precision, (known * self.found.scale_known)[..., None] * self.known[:, :k, k])
+
+    def _redraw_columns(self, free_scatter: Tensor, loading: Tensor, labels: Labels, rows: Tensor) -> None:
+        chains, k, d = self.matrix.shape
+        quadratic = (loading.square().mT @ free_scatter.flatten(1)).view(chains, d, k, k) + labels.precision
         factors = torch.linalg.cholesky(regularised(quadratic))
-        pull = (known_precision * self.found.scale_known)[..., None] * self.known[:, :k, k]
-        pull += (factors @ self.random.normal(chains, d, k, 1))[..., 0]
+        pull = labels.pull + (factors @ self.random.normal(chains, d, k, 1))[..., 0]
 
         residuals = (loading @ self.matrix.mT).transpose(0, 1).contiguous()
         duals = self._duals()
@@ -86,8 +110,8 @@ class LearnedEncoders(Encoders):
             # `linear` carries a draw of N(0, Q), so `gaussian` is a draw without the determinant. Along `a`, that
             # draw is pushed through the mode of t^n N(t; draw, variance), which spreads it as the density does.
             start, variance = (dual * gaussian).sum(1), (dual * along).sum(1)
-            mode = (start + (start.square() + 4 * self.rows * variance).sqrt()) / 2
-            determinant_precision = self.rows / mode.square()
+            mode = (start + (start.square() + 4 * rows * variance).sqrt()) / 2
+            determinant_precision = rows / mode.square()
             volume = mode + shocks[column] * determinant_precision.sqrt() / (1 / variance + determinant_precision)
             volume = volume.maximum(mode / 10)
             drawn = gaussian + along * ((volume - start) / variance)[:, None]
@@ -97,8 +121,6 @@ class LearnedEncoders(Encoders):
             dual = dual / volume[:, None]
             duals = duals - dual[..., None] * (drawn[:, None] @ duals)
             duals[:, :, slot] = dual
-        unscaled = self.found.visible & ~self.found.scale_known
-        self.matrix /= torch.where(unscaled, self.matrix.norm(dim=1), 1.0)[:, None]
 
     def _misreading(self) -> Tensor:
         """`(C, d, k + 1)`: maps features and a set value to the read-back minus that value."""

@@ -84,6 +84,7 @@ class Posterior:
     evidence: Evidence
     chain_order: Tensor
     chain_parents: Tensor
+    chain_encoders: Tensor
     """Where the chains stopped, for the next fit to start from."""
     readout: Readout | None = None
     latent_map: LatentMap | None = None

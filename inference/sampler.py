@@ -12,7 +12,8 @@ from biols.inference.offsets import offset_sizes
 from biols.inference.orders import earlier_than
 from biols.inference.priors import GraphPrior
 from biols.inference.scores import PRIOR_ROWS, Regression, Scores
-from biols.inference.slab import Edges, draw_width, with_dip
+from biols.inference.shears import EdgePriors
+from biols.inference.slab import WIDTHS, Edges, draw_width, with_dip
 
 STUCK_BELOW_BEST = 20.0
 """During warm-up, a chain this many nats below the best one restarts from a better chain."""
@@ -46,20 +47,19 @@ class Sampler:
         self.visible, self.spread = encoders.found.visible, spread
         self.seen = self.visible & self.visible[:, None]
         chains = len(encoders.matrix)
-        self.order, parents = start or (prior.first_order(chains), prior.required.expand(chains, -1, -1))
-        self.parents = parents
+        self.order, self.parents = start or (prior.first_order(chains), prior.required.expand(chains, -1, -1))
         self.freedom = summary.free.freedom * self.visible
         self.offsets = torch.zeros_like(spread)
         self.free_scatter = summary.free.scatter(self.offsets) * self.visible[:, None, None]
         self.scatter = self._latent_scatter(encoders.matrix)
         self.ridge = (spread.square() * torch.where(self.visible, 1e-4, PRIOR_ROWS)).repeat(chains, 1)
+        self.dip_width = spread.new_full((chains,), WIDTHS[0])
         for _ in range(3):
             self._redraw_mechanisms(self._scores())
 
-    def step(self, temper: float | Tensor = 1.0) -> Draw:
-        """Update every chain once. `temper`, at most 1, scales the evidence that the graph sees."""
-        self.encoders.redraw(self.free_scatter, self.weights, self.noise)
-        self.scatter = self._latent_scatter(self.encoders.matrix)
+    def step(self, temper: float = 1.0) -> Draw:
+        """Update every chain once. `temper`, at most 1, scales the evidence of the rows left alone."""
+        self._redraw_encoders(temper)
         scores = self._scores(temper)
         evidence = Regression(scores, self.parents).edges()
         self.dip_width = draw_width(evidence, self.parents & self.seen, self.random)
@@ -67,8 +67,13 @@ class Sampler:
         terms, ridge = self.terms, self.ridge
         probability = (edges.gain + terms.log_odds).sigmoid() * earlier_than(self.order)
         self.order, self.parents = redraw_graph(self.order, self.parents, scores, edges, terms, self.random, 2)
-        self._redraw_mechanisms(scores if isinstance(temper, float) and temper == 1 else self._scores())
+        self._redraw_mechanisms(scores)
         return Draw(self.order, self.parents, self.weights, self.noise, ridge, terms.log_odds, probability, edges)
+
+    def settle_encoders(self) -> None:
+        """Let the encoders, which start afresh, meet a graph that is carried over before they can upset it."""
+        self._redraw_encoders(1.0)
+        self._redraw_mechanisms(self._scores())
 
     def doubt(self, draw: Draw, trust: Tensor) -> Draw:
         """The same orders, with parents and mechanisms redrawn under each child's evidence scaled by `trust`, `(d,)`.
@@ -109,6 +114,13 @@ class Sampler:
         regression = Regression(Scores.of(scatter, self.freedom, ridge, self.visible), self.parents)
         log_odds = self.terms.log_odds.mean(0).clamp(-30, 30)
         return regression, regression.score().sum(1) + (log_odds * (self.parents & self.seen)).sum((1, 2))
+
+    def _redraw_encoders(self, temper: float) -> None:
+        log_odds = self.terms.log_odds.where(earlier_than(self.order) & self.seen, -torch.inf)
+        prior = EdgePriors(log_odds, self.noise[:, :, None] / self.ridge[:, None, :].sqrt(), self.dip_width)
+        weights = self.encoders.redraw(self.free_scatter, self.weights, self.noise, prior, temper)
+        self.parents = torch.where(self.seen, weights != 0, self.parents)
+        self.scatter = self._latent_scatter(self.encoders.matrix)
 
     def _latent_scatter(self, encoders: Tensor) -> Tensor:
         chains, k, d = encoders.shape

@@ -6,7 +6,7 @@ from torch import Tensor
 from biols.findings import Check
 from biols.inference.sampler import Draw, Sampler
 
-FIRST_ROWS = 40
+FIRST_ROWS = 15
 """A cold start sees the evidence of this many rows, so that strong edges find their direction before weak ones enter."""
 GROWTH = 1.5
 FEWEST_STEPS = 8
@@ -19,6 +19,8 @@ def warm_up(sampler: Sampler, *, cold: bool) -> None:
     if rows == 0:
         return
     temper = FIRST_ROWS / rows if cold else 1.0
+    if not cold:
+        sampler.settle_encoders()
     while temper < 1:
         sampler.step(temper)
         temper *= GROWTH
