@@ -16,7 +16,8 @@ class Settings(BaseModel):
 class PosteriorSettings(Settings):
     kind: Literal["collapsed"] = "collapsed"
     readout: ReadoutKind = "auto"
-    chains: Annotated[int, Field(ge=4, le=4096)] = 16
+    chains: Annotated[int, Field(ge=4, le=1024)] | None = None
+    """By default 16, and more where the problem is so small that they cost nothing."""
     tolerance: Annotated[float, Field(gt=0, le=0.5)] = 0.05
     """Sampling goes on until every edge probability has a Monte Carlo standard error below this."""
 

@@ -1,7 +1,7 @@
 """Tests of the model's assumptions, on the residuals of the best graph.
 
 Each test gives, for each variable, the size of a violation as a partial correlation. Where that is beyond chance the
-check fails, and the variable's evidence is trusted only as far as such a correlation allows (see `trust`).
+check fails, and edges that such a correlation could fake are put in doubt (see `trust`).
 """
 
 import math
@@ -35,7 +35,15 @@ class Fitted:
 def run_checks(fitted: Fitted) -> tuple[list[Check], Tensor]:
     """The checks, and `(d,)`, the largest partial correlation that the failed ones could fake for each child."""
     residuals = Residuals(fitted)
-    tests = (_clamps_hold, _effects_are_stable, _noise_is_stable, _mechanisms_are_linear, _no_drift, _light_tails)
+    tests = (
+        _all_identified,
+        _clamps_hold,
+        _effects_are_stable,
+        _noise_is_stable,
+        _mechanisms_are_linear,
+        _no_drift,
+        _light_tails,
+    )
     checks, leaks = zip(*(test(fitted, residuals) for test in tests), strict=True)
     return list(checks), torch.stack(leaks).amax(0)
 
@@ -81,11 +89,20 @@ def _check(name: str, failed: Tensor, fitted: Fitted, fine: str, problem: str) -
     return Check(name, not culprits, problem.format(listed) if culprits else fine)
 
 
+def _all_identified(fitted: Fitted, residuals: Residuals) -> tuple[Check, Tensor]:
+    problem = (
+        "Not identified yet: {}. Their edges stay near the prior, no other edge can be certain, "
+        "and as hidden causes they may make other checks fail."
+    )
+    check = _check("all identified", ~fitted.visible, fitted, "Every variable is identified.", problem)
+    return check, torch.zeros_like(fitted.noise)
+
+
 def _clamps_hold(fitted: Fitted, residuals: Residuals) -> tuple[Check, Tensor]:
     slip = fitted.clamp_error / fitted.noise
     failed = (slip > 0.25) & (residuals.freedom >= FEWEST_ROWS)
     # What slips past a clamp is the variable's own mechanism, so its parents seem to act on its children.
-    leak = ((fitted.weights * fitted.clamp_error * failed).norm(dim=1) / fitted.noise).maximum(slip * failed) / 2
+    leak = ((fitted.weights * fitted.clamp_error * failed).norm(dim=1) / fitted.noise).maximum(slip * failed)
     problem = (
         "The values read back for {} stray from those set by more than a quarter of the natural noise. The clamp may "
         "be partial or imprecise, or the readout may saturate. Nearby edges are trusted less."
@@ -105,7 +122,7 @@ def _effects_are_stable(fitted: Fitted, residuals: Residuals) -> tuple[Check, Te
         "common cause, a feedback loop, or a clamp that hits more than its target. These edges are trusted less."
     )
     fine = "Causes act alike whether they are set or vary on their own."
-    return _check("stable effects", leak > 0, fitted, fine, problem), leak / 2
+    return _check("stable effects", leak > 0, fitted, fine, problem), leak
 
 
 def _noise_is_stable(fitted: Fitted, residuals: Residuals) -> tuple[Check, Tensor]:
@@ -124,7 +141,7 @@ def _noise_is_stable(fitted: Fitted, residuals: Residuals) -> tuple[Check, Tenso
         "The noise of {} depends on which other variables are set. A clamp may hit more than its target, or a cause "
         "may be missing or nonlinear. These edges are trusted less."
     )
-    return _check("stable noise", leak > 0, fitted, "Noise is the same whatever else is set.", problem), leak / 2
+    return _check("stable noise", leak > 0, fitted, "Noise is the same whatever else is set.", problem), leak
 
 
 def _mechanisms_are_linear(fitted: Fitted, residuals: Residuals) -> tuple[Check, Tensor]:
@@ -144,7 +161,7 @@ def _mechanisms_are_linear(fitted: Fitted, residuals: Residuals) -> tuple[Check,
         "The response of {} to its causes is curved: the mechanism is nonlinear, or the readout saturates. "
         "Its weights are averages over the values tried, and its edges are trusted less."
     )
-    return _check("linear mechanisms", leak > 0, fitted, "Effects are linear.", problem), leak / 2
+    return _check("linear mechanisms", leak > 0, fitted, "Effects are linear.", problem), leak
 
 
 def _no_drift(fitted: Fitted, residuals: Residuals) -> tuple[Check, Tensor]:
@@ -154,7 +171,7 @@ def _no_drift(fitted: Fitted, residuals: Residuals) -> tuple[Check, Tensor]:
     score, size = (term.diagonal() for term in found)
     leak = size * _beyond_chance(score)
     problem = "Within experiments, {} drift from row to row, which can pass for an edge. These edges are trusted less."
-    return _check("no drift", leak > 0, fitted, "Nothing drifts within an experiment.", problem), leak * leak.max()
+    return _check("no drift", leak > 0, fitted, "Nothing drifts within an experiment.", problem), leak
 
 
 def _light_tails(fitted: Fitted, residuals: Residuals) -> tuple[Check, Tensor]:

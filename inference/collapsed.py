@@ -14,8 +14,8 @@ from biols.inference.priors import GraphPrior
 from biols.inference.problem import Problem
 from biols.inference.readout import Reading
 from biols.inference.sampler import Sampler
-from biols.inference.schedule import draw_until_settled, warm_up
-from biols.inference.trust import readout_leak, trusted_share
+from biols.inference.schedule import default_chains, draw_until_settled, warm_up
+from biols.inference.trust import Trust, readout_leak
 from biols.settings import PosteriorSettings
 
 
@@ -29,18 +29,18 @@ def collapsed_posterior(
 ) -> Posterior:
     found, summary = problem.found, problem.summary
     is_learned = bool(found.visible.any()) and not problem.direct
-    encoders = (LearnedEncoders if is_learned else Encoders)(summary, found, settings.chains, prior.random)
-    start = _warm_start(previous, names, problem, prior, settings.chains)
+    chains = settings.chains or default_chains(len(names), has_data=reading is not None)
+    encoders = (LearnedEncoders if is_learned else Encoders)(summary, found, chains, prior.random)
+    start = _warm_start(previous, names, problem, prior, chains)
     if start is not None and previous is not None and reading is not None:
         _carry_encoders(previous, reading, problem, encoders)
     sampler = Sampler(summary, encoders, prior, problem.spread, start)
     warm_up(sampler, cold=start is None)
 
     checks: list[Check] = []
-    trust = torch.ones_like(problem.spread)
+    trust = Trust(torch.ones_like(problem.spread), torch.ones_like(problem.spread))
     if reading is not None and found.visible.any():
-        checks, leak = _examine(names, problem, reading, sampler)
-        trust = trusted_share(sampler.freedom, leak)
+        checks, trust = _examine(names, problem, reading, sampler)
     draws, agreement = draw_until_settled(sampler, trust, settings.tolerance, cold=start is None)
 
     encoder, centre = _mean_encoder(problem, encoders)
@@ -58,7 +58,7 @@ def collapsed_posterior(
         ridge=sampler.ridge.median(0).values,
         actuator=misreading.nan_to_num(0.0).maximum(1e-3 * scale),
         offsets=sampler.offsets,
-        trust=trust,
+        trust=trust.readout,
         low=torch.cat([z, centre[None]]).amin(0),
         high=torch.cat([z, centre[None]]).amax(0),
         visible_low=reading.visible_low if reading and reading.visible_low is not None else -unbounded,
@@ -107,10 +107,8 @@ def _carry_encoders(previous: Posterior, reading: Reading, problem: Problem, enc
         encoders.matrix = torch.where(problem.found.scale_known & was_scaled, carried, encoders.matrix)
 
 
-def _examine(
-    names: tuple[str, ...], problem: Problem, reading: Reading, sampler: Sampler
-) -> tuple[list[Check], Tensor]:
-    """The checks on the best chain's graph, and the partial correlation that each child's evidence may be off by."""
+def _examine(names: tuple[str, ...], problem: Problem, reading: Reading, sampler: Sampler) -> tuple[list[Check], Trust]:
+    """The checks on the best chain's graph, and how far each child's evidence can be trusted."""
     regression, scores = sampler.compare_chains()
     weights, noise = (estimate[scores.argmax()] for estimate in regression.estimate())
     encoder, centre = _mean_encoder(problem, sampler.encoders)
@@ -128,7 +126,7 @@ def _examine(
     measured = systematic.square() + (0.0 if reading.noise is None else random.square())
     clamp_error = (misreading.square() - measured).clamp(min=0).sqrt() * (not problem.direct)
     checks, violation = run_checks(Fitted(names, problem.rows, z, weights, noise, problem.found.visible, clamp_error))
-    return checks, torch.hypot(readout_leak(weights, noise, random, systematic), violation)
+    return checks, Trust.of(sampler.freedom, readout_leak(weights, noise, random, systematic), violation)
 
 
 def _mean_encoder(problem: Problem, encoders: Encoders) -> tuple[Tensor, Tensor]:

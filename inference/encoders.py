@@ -16,8 +16,8 @@ from biols.inference.shears import EdgePriors, Labels, shear
 
 FINEST_CLAMP = 0.003
 """The prior's one row puts the error of a set value at this share of the variable's spread."""
-STIFF = 4.0
-"""Past this much readout error in all, in noise variances, a column hardly moves without the weights moving too."""
+STIFF = 40.0
+"""With this much readout error in all, in noise variances, a column moves with its weights at every step."""
 
 
 class Encoders:
@@ -77,7 +77,7 @@ class LearnedEncoders(Encoders):
         self._redraw_columns(free_scatter, loading, labels, self.rows * temper)
 
         stiffness = loading.square().sum(1).median(0).values * self.label_error
-        stiff = (stiffness > STIFF).nonzero()[:, 0].tolist()
+        stiff = self.random.bernoulli(stiffness / STIFF).nonzero()[:, 0].tolist()
         if stiff:
             self.matrix, weights = shear(self.matrix, weights, stiff, labels, prior, self.random)
         unscaled = self.found.visible & ~self.found.scale_known

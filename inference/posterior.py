@@ -40,7 +40,7 @@ class Evidence:
     offsets: Tensor
     """`(d,)` variance of the per-experiment offsets, as a share of the noise variance."""
     trust: Tensor
-    """`(d,)` the share of each child's evidence that counts, given readout error and failed checks."""
+    """`(d,)` the share of each child's evidence that counts, given the readout's error."""
     low: Tensor
     high: Tensor
     """`(d,)` the extremes of the latents seen so far."""

@@ -76,7 +76,7 @@ class Sampler:
         self._redraw_mechanisms(self._scores())
 
     def doubt(self, draw: Draw, trust: Tensor) -> Draw:
-        """The same orders, with parents and mechanisms redrawn under each child's evidence scaled by `trust`, `(d,)`.
+        """The same orders, with parents and mechanisms redrawn under each child's evidence scaled by `trust`, `(C, d)`.
 
         The order keeps the full evidence: children trusted unequally would pull edges towards the better trusted.
         """
@@ -129,7 +129,7 @@ class Sampler:
 
     def _scores(self, temper: float | Tensor = 1.0) -> Scores:
         temper = temper * torch.ones_like(self.freedom)
-        return Scores.of(self.scatter * temper[:, None, None], self.freedom * temper, self.ridge, self.visible)
+        return Scores.of(self.scatter * temper[..., None, None], self.freedom * temper, self.ridge, self.visible)
 
     def _redraw_mechanisms(self, scores: Scores) -> None:
         """Weights and noise, then the two priors that are learned from them: the ridge and the edge rate."""

@@ -1,55 +1,57 @@
 """How long the chains run: a warm-up, then draws until the chains agree."""
 
 import torch
-from torch import Tensor
 
 from biols.findings import Check
 from biols.inference.sampler import Draw, Sampler
+from biols.inference.trust import Trust
 
 FIRST_ROWS = 15
 """A cold start sees the evidence of this many rows, so that strong edges find their direction before weak ones enter."""
 GROWTH = 1.5
 FEWEST_STEPS = 8
-MOST_STEPS = {"cold": 128, "warm": 24}
-NEGLIGIBLE_DOUBT = 0.9
+MOST_STEPS = {"cold": 96, "warm": 24}
+
+
+def default_chains(d: int, *, has_data: bool) -> int:
+    return min(max((2**13 if has_data else 2**18) // d**3, 16), 64 if has_data else 256)
 
 
 def warm_up(sampler: Sampler, *, cold: bool) -> None:
     rows = float(sampler.freedom.max())
-    if rows == 0:
-        return
-    temper = FIRST_ROWS / rows if cold else 1.0
+    temper = FIRST_ROWS / max(rows, 1) if cold else 1.0
     if not cold:
         sampler.settle_encoders()
     while temper < 1:
         sampler.step(temper)
         temper *= GROWTH
-    for step in range(9 if cold else 3):
+    for step in range(12 if cold and rows else 3):
         sampler.step()
-        if step % 3 == 1:
+        if rows and step % 3 == 1:
             sampler.restart_stuck_chains()
             sampler.learn_offsets()
 
 
-def draw_until_settled(sampler: Sampler, trust: Tensor, tolerance: float, *, cold: bool) -> tuple[list[Draw], Check]:
+def draw_until_settled(sampler: Sampler, trust: Trust, tolerance: float, *, cold: bool) -> tuple[list[Draw], Check]:
     """Draws from every step, until the chains' edge probabilities give a standard error within `tolerance`."""
-    in_doubt = bool(trust.min() < NEGLIGIBLE_DOUBT)
     draws: list[Draw] = []
     total = torch.zeros_like(sampler.weights)
-    while True:
+    for step in range(1, MOST_STEPS["cold" if cold else "warm"] + 1):
         draw = sampler.step()
-        draws.append(sampler.doubt(draw, trust) if in_doubt else draw)
+        draws.append(draw if trust.is_full else sampler.doubt(draw, trust.at_step(step, len(total))))
         total += draws[-1].probability
-        if len(draws) >= FEWEST_STEPS:
+        if step > FEWEST_STEPS and step % 3 == 0:  # chains that need longer may also need a longer warm-up
+            total -= draws.pop(0).probability
+        if step >= FEWEST_STEPS:
             error = float(((total / len(draws)).std(0) * sampler.seen).max()) / len(total) ** 0.5
-            if error <= tolerance or len(draws) >= MOST_STEPS["cold" if cold else "warm"]:
+            if error <= tolerance:
                 break
     if error <= 2 * tolerance:
         return draws, Check(
             "chains agree", True, f"Edge probabilities have a Monte Carlo error of {error:.2f} at most."
         )
     message = (
-        f"The chains still disagree on some edges after {len(draws)} steps, so those probabilities are averages over "
+        f"The chains still disagree on some edges after {step} steps, so those probabilities are averages over "
         f"rival graphs, with a Monte Carlo error of up to {error:.2f}. More data or more posterior.chains will help."
     )
     return draws, Check("chains agree", False, message)

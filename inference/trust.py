@@ -5,6 +5,8 @@ rows. So the child's `n` rows count as `1 / (1 / n + r^2)`: an edge that explain
 believed, however many rows there are, and a stronger one still is. No weight is cut off, and no unit enters.
 """
 
+from dataclasses import dataclass
+
 import torch
 from torch import Tensor
 
@@ -28,5 +30,28 @@ def readout_leak(weights: Tensor, noise: Tensor, random_error: Tensor, systemati
     return torch.hypot(from_random, SYSTEMATIC_OVERLAP * in_residual(systematic_error))
 
 
-def trusted_share(rows: Tensor, leak: Tensor) -> Tensor:
-    return 1 / (1 + rows * leak.square())
+@dataclass(frozen=True)
+class Trust:
+    """`(d,)` shares of each child's evidence that count."""
+
+    readout: Tensor
+    """Given the readout's error, which is measured and always applies."""
+    worst: Tensor
+    """Given also that the failed checks fake all that they could."""
+
+    @classmethod
+    def of(cls, rows: Tensor, readout_leak: Tensor, violation: Tensor) -> "Trust":
+        blindness = 1 + rows * readout_leak.square()
+        return cls(1 / blindness, 1 / (blindness + rows * violation.square()))
+
+    @property
+    def is_full(self) -> bool:
+        return bool(self.worst.min() > 0.9)
+
+    def at_step(self, step: int, chains: int) -> Tensor:
+        """`(C, d)`. Real data fails checks that do no harm, so three draws in eight assume the worst, and not all.
+
+        An edge that a violation could have faked thus stays the best guess, at a probability near two thirds.
+        """
+        fears_worst = (torch.arange(chains, device=self.worst.device) + 3 * step) % 8 < 3
+        return torch.where(fears_worst[:, None], self.worst, self.readout)
