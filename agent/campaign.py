@@ -6,13 +6,14 @@ Only the steps that compute import torch, so looking at a campaign is quick.
 import logging
 import time
 from collections.abc import Callable, Collection, Sequence
+from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Self
 
 from biols.agent import steps, stopping
 from biols.agent.attachments import keep_copies
-from biols.agent.changes import REFITTING, check_changeable, check_same_campaign, differences, within
+from biols.agent.changes import check_same_campaign, differences
 from biols.agent.config import Config
 from biols.agent.config_file import PLUGIN_KEYS, Changes, ConfigSource, load_config
 from biols.agent.intake import Intake, Receipt
@@ -21,7 +22,6 @@ from biols.agent.results import write_results
 from biols.agent.seeds import Stream, derive_seed
 from biols.agent.setup import Objects, Setup, first_record
 from biols.agent.sources import FilePath, Source, read_files, rows_of
-from biols.agent.space import allows
 from biols.agent.stopping import CampaignFinished
 from biols.agent.store import OUTPUTS, SHEETS, Store
 from biols.agent.tracking import Run, flat_parameters, start_tracking, track
@@ -51,7 +51,6 @@ class Campaign:
         self._store = Store(self.directory)
         self._objects, self._outputs = objects, outputs
         self._last_setup: Setup | None = None
-        self._last_posterior: tuple[str, Posterior] | None = None
 
     @classmethod
     def create(
@@ -104,11 +103,13 @@ class Campaign:
         campaign._store.read()
         return campaign
 
-    def run(self, on_round: Callable[[Round], None] | None = None) -> None:
+    def run(self, on_round: Callable[[Round], None] = lambda row: None) -> None:
         """Experiment on the environment until a stop rule is met."""
         if self.environment is None:
             raise InputError("This campaign has no [environment] to run on. For a lab, use init, ask and tell.")
         with self._store.running():
+            with self._store.writing():
+                self._updated()
             self._track(wait=False)
             if self.pending or not self.finished:
                 with host(self.environment, self.config.environment or EnvironmentSettings(host="local")) as hosted:
@@ -116,18 +117,14 @@ class Campaign:
             if self._outputs:
                 self.report()
 
-    def _loop(self, hosted: Host, on_round: Callable[[Round], None] | None) -> None:
-        while True:
-            try:
+    def _loop(self, hosted: Host, on_round: Callable[[Round], None]) -> None:
+        """Choose, run, record, update, log."""
+        with suppress(CampaignFinished):
+            while True:
                 experiment = self.ask()
-            except CampaignFinished:
-                return
-            started = time.perf_counter()
-            x = self._query(hosted, experiment)
-            rows = self._rows(experiment.id, x, None, None, self._setup().columns)
-            self._receive([("", rows)], time.perf_counter() - started)
-            self._track(wait=False)
-            if on_round:
+                rows, seconds = self._query(hosted, experiment)
+                self._receive([("", rows)], seconds)
+                self._track(wait=False)
                 on_round(self.rounds[-1])
 
     def ask(self) -> Experiment:
@@ -262,23 +259,14 @@ class Campaign:
     @property
     def posterior(self) -> "Posterior":
         """Given all the rows in use; with none, draws from the prior."""
-        record = self._record
-        if record.owed or self._last_posterior is None or self._last_posterior[0] != record.posterior:
+        if self._record.owed:
             with self._store.writing():
-                name = self._updated().posterior
-                assert name is not None
-                self._last_posterior = name, self._setup().posterior(name)
-        return self._last_posterior[1]
+                self._updated()
+        return self._store.latest(lambda record: self._setup().shared_posterior(record.posterior))
 
     def snapshot(self) -> tuple[Record, Findings | None]:
         """The record and its posterior's findings, without torch and without waiting for a writer."""
-        record = self._record
-        try:
-            return record, Findings.model_validate_json(self._store.load(record.findings)) if record.findings else None
-        except InputError:
-            if self._record == record:
-                raise
-            return self.snapshot()  # a writer has just replaced both
+        return self._store.latest(lambda record: (record, self._store.findings(record)))
 
     @property
     def _record(self) -> Record:
@@ -317,33 +305,13 @@ class Campaign:
         self._updated()
 
     def _adopt(self, config: Config) -> list[str]:
-        record = self._record
-        found = differences(self.config, config, record.copies)
-        check_changeable(found)
-        objects = record.objects | self._objects.classes()
+        found = differences(self.config, config, self._record.copies)
         if "acquisition.kind" in found:
-            objects.pop("acquisition", None)
             self._objects = replace(self._objects, acquisition=None)
-        copies = keep_copies(self._store, config, record.copies, renew=found)
-        record = record.but(config=config.written(), copies=copies, objects=objects)
-        if found:
-            self._setup(record).check()
-            record = self._without_forbidden(record)
-        if any(within(key, REFITTING) for key in found) or ("design.range" in found and not record.told):
-            record = record.owing(new_round=False, warm=False)
-        if record != self._record:
-            self._store.commit(record)
+        self._store.commit(steps.reconfigure(self._store, self._record, self._objects, config, found))
         for phrase in found.values():
             log.info("Changed: %s.", phrase)
         return list(found)
-
-    def _without_forbidden(self, record: Record) -> Record:
-        """Cancel pending experiments that new limits rule out."""
-        for pending in record.pending:
-            if not allows(self._setup(record).space, self._store.proposal(record, pending).values):
-                log.warning("%s is outside the new limits and is withdrawn. If it was run, tell it anyway.", pending.id)
-                record = record.with_experiments(pending.but(state="withdrawn"))
-        return record
 
     def _updated(self) -> Record:
         """The record, once its posterior is up to date. The caller holds the write lock."""
@@ -355,8 +323,7 @@ class Campaign:
         """Validate, store, and only then compute."""
         with self._store.writing():
             record, receipts = steps.receive(self._store, self._setup(), self._record, sources, seconds)
-            if record != self._record:
-                self._store.commit(record)
+            self._store.commit(record)
             if self._is_tracked(self.config):
                 start_tracking()
             self._updated()
@@ -386,13 +353,17 @@ class Campaign:
     ) -> Dataset:
         record, known = self._record, None if id is None else self._find(id)
         sheet = self._store.proposal(record, known) if known and known.asked else None
-        return rows_of(x, values, rows, label=known and known.id, sheet=sheet, names=record.names, columns=columns)
+        label = known.id if known else None
+        return rows_of(x, values, rows, label=label, sheet=sheet, names=record.names, columns=columns)
 
-    def _query(self, hosted: Host, experiment: Experiment) -> Any:
+    def _query(self, hosted: Host, experiment: Experiment) -> tuple[Dataset, float]:
+        """The experiment's rows, and the seconds that they took."""
+        started = time.perf_counter()
         asked = self._record.asked
         earlier = asked[: [known.id for known in asked].index(experiment.id)]
         seed = derive_seed(self.config.seed, Stream.QUERY, len(earlier) + 1)
-        return hosted.query(experiment.values, seed, start=sum(known.rows for known in earlier))
+        x = hosted.query(experiment.values, seed, start=sum(known.rows for known in earlier))
+        return self._rows(experiment.id, x, None, None, self._setup().columns), time.perf_counter() - started
 
     def _is_tracked(self, config: Config) -> bool:
         return self._outputs and config.tracking.enabled

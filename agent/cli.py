@@ -26,7 +26,7 @@ Folder = Annotated[Path, typer.Argument(metavar="DIR", help="The campaign's fold
 Out = Annotated[Path, typer.Option("--out", metavar="DIR", help="The folder for the record and the results.")]
 File = Annotated[Path, typer.Argument(metavar="CAMPAIGN.toml", help="The campaign file.")]
 OptionalFile = Annotated[Path | None, typer.Argument(metavar="[CAMPAIGN.toml]", help="The campaign file.")]
-Data = Annotated[list[Path], typer.Argument(metavar="DATA...", help="CSV, TSV, xlsx, Parquet or .npz files.")]
+Data = Annotated[list[Path], typer.Argument(metavar="DATA", help="CSV, TSV, xlsx, Parquet or .npz files.")]
 Sets = Annotated[
     list[str] | None, typer.Option("--set", metavar="KEY=VALUE", help="Override a campaign key; may be repeated.")
 ]
@@ -67,7 +67,7 @@ def run(out: Out, file: OptionalFile = None, sets: Sets = None) -> None:
 
 @app.command()
 def init(file: File, out: Out, sets: Sets = None) -> None:
-    """Start a campaign whose experiments are run elsewhere, such as a lab."""
+    """Start a campaign for a lab, or any work done elsewhere."""
     existed = (out / RECORD).exists()
     space = Campaign.create(out, file, changes=parse_changes(sets or ())).space
     print(
@@ -146,7 +146,7 @@ def fit(
 
 @app.command()
 def configure(directory: Folder, file: OptionalFile = None, sets: Sets = None) -> None:
-    """Change limits, priors, the acquisition or the stop rules between rounds."""
+    """Change limits, priors, acquisition or stop rules."""
     if file is None and not sets:
         raise InputError("Give an edited campaign file, or --set key.path=value.")
     campaign = Campaign.open(directory)
@@ -185,19 +185,19 @@ def status(
     directory: Folder,
     everything: Annotated[bool, typer.Option("--all", help="Cut no list short, and add the limits.")] = False,
 ) -> None:
-    """Say what is pending, spent, settled and doubtful, and which checks failed."""
+    """Say what is pending, spent, settled and doubtful."""
     print(describe(Campaign.open(directory), shown=None if everything else SHOWN))
 
 
 @app.command()
 def report(directory: Folder, sets: Sets = None) -> None:
-    """Write the report, the graph files and the CSV results, and bring MLflow up to date."""
+    """Write the report and the results, and update MLflow."""
     print(f"Report: {directory / _open(directory, sets).report().name}")
 
 
 @app.command()
 def ui(directory: Folder, port: Annotated[int, typer.Option(min=1, max=65535)] = 5000) -> None:
-    """Open the folder's MLflow store in MLflow's web interface, on this machine only."""
+    """Serve MLflow's web interface, on this machine only."""
     serve_ui(directory, port)
 
 

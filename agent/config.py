@@ -1,6 +1,6 @@
 """The keys of a campaign file."""
 
-from typing import Annotated, Literal
+from typing import Annotated, Any, Literal
 
 from pydantic import AfterValidator, Field, JsonValue, NonNegativeFloat, NonNegativeInt, PositiveFloat
 
@@ -66,7 +66,7 @@ class Config(Settings):
     data: DataSettings = DataSettings()
     tracking: TrackingSettings = TrackingSettings()
 
-    def written(self) -> dict[str, JsonValue]:
+    def written(self) -> dict[str, Any]:
         """The keys that were given, as a campaign file spells them."""
         return self.model_dump(mode="json", by_alias=True, exclude_unset=True)
 

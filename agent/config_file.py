@@ -2,6 +2,7 @@
 
 import csv
 import os
+import re
 import tomllib
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
@@ -72,13 +73,16 @@ def split_path(key: str, value: object) -> tuple[Path, str] | None:
 
 def _read(path: Path) -> dict[str, Any]:
     try:
-        return tomllib.loads(path.read_text(encoding="utf-8-sig"))
+        text = path.read_text(encoding="utf-8-sig")
+        return tomllib.loads(text)
     except OSError as error:
         raise InputError(f"Cannot read the campaign file {path}: {error.strerror}.") from error
     except UnicodeDecodeError as error:
         raise InputError(f"{path} is not UTF-8 text, which TOML requires. Save it with the UTF-8 encoding.") from error
     except tomllib.TOMLDecodeError as error:
-        raise InputError(f"{path} is not valid TOML: {error}.") from error
+        place = re.search(r"at line (\d+)", str(error))
+        line = f" The line reads {text.split(chr(10))[int(place[1]) - 1][:200]!r}." if place else ""
+        raise InputError(f"{path} is not valid TOML: {error}.{line}") from error
 
 
 def _plain(value: Any) -> Any:
@@ -102,7 +106,7 @@ def _leaves(changes: Changes) -> Iterator[tuple[list[str], Any]]:
         else:
             yield path, value
 
-    leaves = []
+    leaves: list[tuple[list[str], Any]] = []
     for key, value in changes.items():
         path = next(csv.reader([key], delimiter="."))
         leaves += descend(path, value) if len(path) == 1 else [(path, value)]

@@ -5,7 +5,6 @@ import itertools
 from collections import Counter
 from collections.abc import Container, Iterable
 from dataclasses import dataclass, replace
-from functools import cached_property
 
 import numpy as np
 
@@ -35,15 +34,21 @@ def unused_id(taken_keys: Container[str], candidates: Iterable[str]) -> str:
     return next(candidate for candidate in candidates if name_key(candidate) not in taken_keys)
 
 
+def targets_of(rows: Dataset) -> tuple[str, ...]:
+    return tuple(rows.names[index] for index in np.flatnonzero(rows.targets.any(axis=0)))
+
+
 class Intake:
     """Takes in one `tell`, file by file. It writes nothing: `changed` holds the new rows of each experiment."""
 
     def __init__(self, record: Record, store: Store) -> None:
-        self._record, self._store = record, store
+        self._record, self._store, self._pending = record, store, record.pending
         self._known = {experiment.id: experiment for experiment in record.experiments}
         self._ids = {name_key(id): id for id in self._known}
         self._new_ids = (f"data{number:03}" for number in itertools.count(1))
         self._no_rows = Dataset.empty(record.names)
+        self._owners: dict[bytes, list[str]] = {}
+        self._unindexed = list(self._known)
         self.changed: dict[str, Dataset] = {}
         self.receipts: list[Receipt] = []
 
@@ -59,8 +64,7 @@ class Intake:
             ]
         except InputError as error:
             raise InputError(f"{source}: {error}" if source else str(error)) from error
-        if "_owners" in vars(self):  # the experiments of one file are never repeats of each other
-            self._index(self._owners, taken)
+        self._unindexed += taken  # only now, since the experiments of one file are never repeats of each other
 
     def _take_group(self, rows: Dataset, *, from_file: bool) -> str:
         label = str(rows.experiment[0]) if rows.labelled[0] else ""
@@ -68,7 +72,7 @@ class Intake:
         if id is None:
             id, rows = self._recognised(rows)
         if id is None:
-            id = self._awaited(rows) if not label else None
+            id = self._awaited(rows, in_part=not label)
         if id is None:
             id = unused_id(self._ids, _variants(label) if label else self._new_ids)
             self._ids[name_key(id)] = id
@@ -105,12 +109,13 @@ class Intake:
         """A label that files reuse, such as "1", names an earlier experiment only if the targets agree too."""
         for variant in _variants(label) if label else ():
             id = self._ids.get(name_key(variant))
-            if id is None or self._is_asked(id) or (self._held(id).targets.any(0) == rows.targets.any(0)).all():
+            if id is None or self._is_asked(id) or targets_of(self._held(id)) == targets_of(rows):
                 return id
         return None
 
     def _recognised(self, rows: Dataset) -> tuple[str | None, Dataset]:
         """The experiment that already holds some of these rows, and the rows that no other one holds."""
+        self._index()
         if not self._owners:
             return None, rows
         prints = _fingerprints(rows)
@@ -122,34 +127,29 @@ class Intake:
         elsewhere = set().union(*(held[id] for id in repeated[1:])) - set(held[repeated[0]])
         return repeated[0], rows.take(np.array([fingerprint not in elsewhere for fingerprint in prints]))
 
-    def _awaited(self, rows: Dataset) -> str | None:
-        """The pending experiment that asked for these values."""
-        for pending in self._record.pending:
-            asked = self._store.proposal(self._record, pending).values
-            if pending.id in self.changed or not (rows.targets == ~np.isnan(asked[0])).all():
-                continue
-            is_part = not _value_rows(rows.values) - _value_rows(asked)
-            if is_part and (pending.targets or len(rows) == len(asked)):
-                return pending.id
+    def _awaited(self, rows: Dataset, *, in_part: bool) -> str | None:
+        """The pending experiment that asked for these values. With nothing set, only the number of rows says so."""
+        targets = targets_of(rows)
+        for pending in self._pending:
+            is_whole = len(rows) == pending.rows
+            fits = (is_whole or in_part) if targets else (is_whole and in_part)
+            if fits and pending.targets == targets and pending.id not in self.changed:
+                asked = self._store.proposal(self._record, pending).values
+                if _value_rows(rows.values) <= _value_rows(asked):
+                    return pending.id
         return None
 
-    @cached_property
-    def _owners(self) -> dict[bytes, list[str]]:
-        """The experiments that hold each row. Built on demand, since rows with a known label never need it."""
-        owners: dict[bytes, list[str]] = {}
-        self._index(owners, [*self._known, *self.changed])
-        return owners
-
-    def _index(self, owners: dict[bytes, list[str]], ids: Iterable[str]) -> None:
-        for id in ids:
+    def _index(self) -> None:
+        """Note which experiments hold each row. Rows with a known label never need this."""
+        for id in self._unindexed:
             for fingerprint in _fingerprints(self._held(id)):
-                owners.setdefault(fingerprint, []).append(id)
+                self._owners.setdefault(fingerprint, []).append(id)
+        self._unindexed = []
 
     def _merge(self, id: str, rows: Dataset) -> None:
         held = self._held(id)
-        old, new = Counter(_fingerprints(held)), Counter(_fingerprints(rows) if len(held) else ())
         withdrawn = id in self._known and self._known[id].state == "withdrawn" and id not in self.changed
-        if withdrawn and len(held) and old == new:
+        if withdrawn and sorted(_fingerprints(held)) == sorted(_fingerprints(rows)):
             self.receipts.append(Receipt(id, 0, 0, f"{id}: already told and then withdrawn; nothing changed."))
             return
         if withdrawn or not len(held):

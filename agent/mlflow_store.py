@@ -8,6 +8,7 @@ from contextlib import closing
 from pathlib import Path
 from typing import Any
 
+import mlflow.store.db.utils
 from filelock import FileLock
 from mlflow import MlflowClient
 from mlflow.entities import Metric, Param, Run, RunTag, ViewType
@@ -18,60 +19,62 @@ from sqlalchemy import make_url
 
 from biols.agent.tracking import ARTIFACTS, DATABASE, database_uri
 
-EXPERIMENT = "biols"
 KEY_TAG = "biols.key"
 
+mlflow.store.db.utils.MAX_RETRY_COUNT = 1  # it would retry a database that is down for minutes, and has no setting
 
-def synchronise(directory: str, uri: str | None, runs: list[dict[str, Any]]) -> None:
+
+def synchronise(directory: str, uri: str | None, experiment: str, runs: list[dict[str, Any]]) -> None:
     """Add to the store whatever it lacks of these runs. Repeating this, or being killed in it, does no harm."""
     folder = Path(directory)
     if not folder.is_dir():
         return
-    with FileLock(folder / ".tracking.lock"):
-        client = MlflowClient(uri) if uri else _local_client(folder)
-        experiment = _experiment(client, uri or database_uri(folder / DATABASE))
+    store = uri or database_uri(folder / DATABASE)
+    database = Path(make_url(store).database or DATABASE).absolute() if store.startswith("sqlite:///") else None
+    with FileLock((database.parent if database else folder) / ".tracking.lock"):
+        if database:
+            _prepare(database)
+        client = MlflowClient(store)
+        artifacts = database.with_name(ARTIFACTS).as_uri() if database else None  # not under the working folder
+        existing = client.get_experiment_by_name(experiment)
+        id = existing.experiment_id if existing else client.create_experiment(experiment, artifacts)
         if not uri:
-            _follow_folder(folder)
+            _follow_folder(folder, id)
         found: dict[str, Run] = {}
         for wanted in runs:
             parent = found[wanted["parent"]].info.run_id if wanted["parent"] else None
-            run = found[wanted["key"]] = _run(client, experiment, wanted["key"], wanted["name"], parent)
+            run = found[wanted["key"]] = _run(client, id, wanted["key"], wanted["name"], parent)
             _log(client, run, wanted)
 
 
-def _local_client(folder: Path) -> MlflowClient:
+def _prepare(database: Path) -> None:
     """MLflow cannot finish a database whose creation was cut short, so it is made aside and then moved in."""
-    database = folder / DATABASE
     if not database.exists():
-        for abandoned in folder.glob(f".{DATABASE}.*"):
+        prefix = ".mlflow-draft-"
+        for abandoned in database.parent.glob(f"{prefix}*"):
             abandoned.unlink()
-        draft = folder / f".{DATABASE}.{time.time_ns()}"
+        draft = database.with_name(f"{prefix}{time.time_ns()}")
         MlflowClient(database_uri(draft)).search_experiments()
         draft.replace(database)
-    with closing(sqlite3.connect(database, timeout=2)) as connection:  # on a broken file MLflow retries for minutes
+    with closing(sqlite3.connect(database, timeout=2)) as connection:  # MLflow waits 20 s for a locked one, each call
         connection.execute("BEGIN IMMEDIATE")
-    return MlflowClient(database_uri(database))
 
 
-def _experiment(client: MlflowClient, uri: str) -> str:
-    if experiment := client.get_experiment_by_name(EXPERIMENT):
-        return experiment.experiment_id
-    if not uri.startswith("sqlite:///"):
-        return client.create_experiment(EXPERIMENT)
-    beside = Path(make_url(uri).database or DATABASE).absolute().with_name(ARTIFACTS)  # not under the working folder
-    return client.create_experiment(EXPERIMENT, beside.as_uri())
-
-
-def _follow_folder(folder: Path) -> None:
+def _follow_folder(folder: Path, experiment: str) -> None:
     """MLflow keeps absolute artifact paths, and has no call to change them when the folder has moved."""
-    root = (folder / ARTIFACTS).as_uri()
+    place = {"root": (folder / ARTIFACTS).as_uri(), "experiment": experiment}
     with closing(sqlite3.connect(folder / DATABASE)) as connection, connection:
-        query = "SELECT experiment_id, artifact_location FROM experiments WHERE name = ?"
-        experiment, location = connection.execute(query, [EXPERIMENT]).fetchone()
-        if location != root:
-            connection.execute("UPDATE experiments SET artifact_location = ? WHERE name = ?", [root, EXPERIMENT])
-            query = "UPDATE runs SET artifact_uri = ? || '/' || run_uuid || '/artifacts' WHERE experiment_id = ?"
-            connection.execute(query, [root, experiment])
+        moved = connection.execute(
+            "UPDATE experiments SET artifact_location = :root "
+            "WHERE experiment_id = :experiment AND artifact_location != :root",
+            place,
+        )
+        if moved.rowcount:
+            connection.execute(
+                "UPDATE runs SET artifact_uri = :root || '/' || run_uuid || '/artifacts' "
+                "WHERE experiment_id = :experiment",
+                place,
+            )
 
 
 def _run(client: MlflowClient, experiment: str, key: str, name: str, parent: str | None) -> Run:

@@ -3,7 +3,7 @@
 import uuid
 from collections.abc import Sequence
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, lru_cache
 from typing import TYPE_CHECKING
 
 from biols.agent.attachments import with_copies
@@ -44,6 +44,7 @@ class Setup:
         self._store, self._record, self._objects = store, record, objects
         self.config = load_config(record.config)
         self.space = design_space(self.config.design, record.names, record.declared, binding=record.binding)
+        self.shared_posterior = lru_cache(maxsize=1)(self.posterior)
 
     def fits(self, record: Record) -> bool:
         return all(getattr(record, key) == getattr(self._record, key) for key in ("config", "copies", "objects"))

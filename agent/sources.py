@@ -3,6 +3,7 @@
 import os
 from collections.abc import Sequence
 from dataclasses import replace
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -22,13 +23,13 @@ def read_files(
     paths: Sequence[FilePath], config: Config, names: Sequence[str] | None, columns: Sequence[str] | None
 ) -> list[Source]:
     """Without `names`, the variables are those that any of the files sets, or else their readout columns."""
-    if not paths:
-        raise InputError("Name at least one data file.")
+    if isinstance(paths, str | os.PathLike) or not paths:
+        raise InputError(f"Give a list of one or more data files, not {paths!r}.")
     sources: list[Source] = []
-    for path in map(os.fspath, paths):
+    for path in map(Path, paths):
         data = read_data(path, variables=names, columns=columns, readout=config.data.readout, ignore=config.data.ignore)
         columns = columns or data.columns
-        sources.append((path, data))
+        sources.append((str(path), data))
     if names is None:
         declaring = [data for _, data in sources if data.names != data.columns or data.targets.any()]
         spellings: dict[str, str] = {}

@@ -24,10 +24,8 @@ def design_space(
     for given, settings in design.variable.items():
         name = spelled(given, names, "design.variable")
         own[name] = own[name].model_copy(update=settings.model_dump(exclude_none=True))
-    limits = tuple(
-        _limits(name, own[name], design.range, base, binding)
-        for name, base in zip(names, declared or [None] * len(names), strict=True)
-    )
+    base = dict(zip(names, declared or (), strict=False))
+    limits = tuple(_limits(name, own[name], design.range, base.get(name), binding) for name in names)
     max_targets = min(design.max_targets or max(1, len(names) // 2), len(names))
     return DesignSpace(names, limits, max_targets, design.samples or len(names) + EXTRA_SAMPLES)
 

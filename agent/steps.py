@@ -1,22 +1,28 @@
 """The steps that change a campaign. Each takes a record, stores what it makes, and returns the record to commit."""
 
 import itertools
+import logging
 import time
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 import numpy as np
 
 from biols.agent import stopping
-from biols.agent.intake import Intake, Receipt, unused_id
+from biols.agent.attachments import keep_copies
+from biols.agent.changes import REFITTING, check_changeable, within
+from biols.agent.config import Config
+from biols.agent.intake import Intake, Receipt, targets_of, unused_id
 from biols.agent.record import ExperimentRecord, Proposal, Record, Round
 from biols.agent.results import findings, write_results
 from biols.agent.seeds import Stream, derive_seed
-from biols.agent.setup import Setup
+from biols.agent.setup import Objects, Setup
 from biols.agent.sources import Source
-from biols.agent.space import spelled_prior, tidy
+from biols.agent.space import allows, spelled_prior, tidy
 from biols.agent.store import Store
 from biols.dataset import Dataset, check_size, name_key
 from biols.design import Experiment
+
+log = logging.getLogger(__name__)
 
 
 def choose_experiment(store: Store, setup: Setup, record: Record) -> Experiment:
@@ -81,7 +87,7 @@ def receive(
         told.append(
             before.but(
                 state="told",
-                targets=tuple(itertools.compress(record.names, rows.targets.any(axis=0))),
+                targets=targets_of(rows),
                 rows=len(rows),
                 cost=setup.space.cost(rows.targets),
                 versions=(*before.versions, file),
@@ -90,6 +96,24 @@ def receive(
         )
     warm = bool(record.told) and not any(receipt.corrected for receipt in intake.receipts)
     return record.with_experiments(*told).owing(new_round=True, warm=warm, seconds=seconds), intake.receipts
+
+
+def reconfigure(store: Store, record: Record, objects: Objects, config: Config, found: Mapping[str, str]) -> Record:
+    """Take a new config; `found` has the keys that differ. Pending experiments that it rules out are cancelled."""
+    check_changeable(found)
+    kept = {role: name for role, name in record.objects.items() if f"{role}.kind" not in found}
+    copies = keep_copies(store, config, record.copies, renew=found)
+    record = record.but(config=config.written(), copies=copies, objects=kept | objects.classes())
+    if not found:
+        return record
+    setup = Setup(store, record, objects)
+    setup.check()
+    for pending in record.pending:
+        if not allows(setup.space, store.proposal(record, pending).values):
+            log.warning("%s is outside the new limits and is withdrawn. If it was run, tell it anyway.", pending.id)
+            record = record.with_experiments(pending.but(state="withdrawn"))
+    is_stale = any(within(key, REFITTING) for key in found) or not record.told  # the limits set the prior's scale
+    return record.owing(new_round=False, warm=False) if is_stale else record
 
 
 def update(store: Store, setup: Setup, record: Record, *, outputs: bool) -> Record:

@@ -3,15 +3,17 @@
 import hashlib
 import io
 import json
-from collections.abc import Iterator
+import logging
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
+from typing import TypeVar
 
 import numpy as np
-from filelock import FileLock, Timeout
+from filelock import AcquireReturnProxy, FileLock, Timeout
 from pydantic import ValidationError
 
-from biols.agent.record import FORMAT, ExperimentRecord, Record
+from biols.agent.record import FORMAT, ExperimentRecord, Findings, Record
 from biols.dataset import Dataset
 from biols.design import Experiment
 from biols.errors import InputError
@@ -21,6 +23,10 @@ RECORD = "campaign.json"
 OUTPUTS = ("edges.csv", "variables.csv", "rounds.csv", "report.html", "graph.graphml", "graph.png")
 SHEETS = "sheets"
 _DIGEST_LENGTH = 16
+_ARRAYS = ("x", "values", "targets", "experiment", "pair", "sample", "names", "columns")
+
+Loaded = TypeVar("Loaded")
+log = logging.getLogger(__name__)
 
 
 def stored_name(folder: str, content: bytes, suffix: str) -> str:
@@ -57,9 +63,20 @@ class Store:
             parsed = self._parsed = content, self._parse(content)
         return parsed[1]
 
+    def latest(self, load: Callable[[Record], Loaded]) -> Loaded:
+        """Load files that the record names, without the lock; again if a writer replaces them meanwhile."""
+        while True:
+            record = self.read()
+            try:
+                return load(record)
+            except (InputError, FileNotFoundError):
+                if self.read() == record:
+                    raise
+
     def commit(self, record: Record) -> None:
         content = record.model_dump_json(indent=1).encode()
-        atomic_write(self.directory / RECORD, content)
+        if not self.exists() or content != (self.directory / RECORD).read_bytes():
+            atomic_write(self.directory / RECORD, content)
         self._parsed = content, record
 
     def add(self, folder: str, content: bytes, suffix: str) -> str:
@@ -79,6 +96,9 @@ class Store:
             raise InputError(f"The campaign folder is damaged: {path} was changed. Restore it from a copy.")
         return content
 
+    def findings(self, record: Record) -> Findings | None:
+        return Findings.model_validate_json(self.load(record.findings)) if record.findings else None
+
     def add_values(self, values: np.ndarray) -> str:
         buffer = io.BytesIO()
         np.save(buffer, values, allow_pickle=False)
@@ -92,11 +112,8 @@ class Store:
 
     def add_rows(self, data: Dataset) -> str:
         """Keep rows as an `.npz` data file, which `biols fit` can also read."""
-        arrays = {
-            key: getattr(data, key) for key in ("x", "values", "targets", "experiment", "pair", "sample", "names")
-        }
         buffer = io.BytesIO()
-        np.savez(buffer, **arrays, **({"columns": data.columns} if data.columns else {}))
+        np.savez(buffer, **{key: array for key in _ARRAYS if (array := getattr(data, key)) is not None})
         return self.add("data", buffer.getvalue(), ".npz")
 
     def rows(self, experiment: ExperimentRecord) -> Dataset:
@@ -121,7 +138,7 @@ class Store:
             return
         new_folders = [path for path in (self.directory, *self.directory.parents) if not path.exists()]
         (self.directory / "store").mkdir(parents=True, exist_ok=True)
-        with self._lock:
+        with self._turn():
             before = self.read() if self.exists() else None
             self._added = []
             try:
@@ -144,6 +161,13 @@ class Store:
         finally:
             lock.release()
 
+    def _turn(self) -> AcquireReturnProxy:
+        try:
+            return self._lock.acquire(timeout=2)
+        except Timeout:
+            log.warning("Waiting for another process that is changing %s.", self.directory)
+            return self._lock.acquire()
+
     def _parse(self, content: bytes) -> Record:
         path = self.directory / RECORD
         try:
@@ -158,7 +182,7 @@ class Store:
         if before is None:
             (self.directory / RECORD).unlink(missing_ok=True)
             self._added.append(Path(self._lock.lock_file))
-        elif self.read() != before:
+        else:
             self.commit(before)
         for path in self._added:
             path.unlink(missing_ok=True)

@@ -14,7 +14,7 @@ import sys
 import threading
 from collections.abc import Sequence
 from contextlib import suppress
-from dataclasses import asdict, dataclass, field
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import NoReturn
 
@@ -22,6 +22,7 @@ from biols.agent.config import Config
 from biols.agent.record import Round
 from biols.errors import InputError
 
+EXPERIMENT = "biols"
 DATABASE = "mlflow.db"
 ARTIFACTS = "mlartifacts"
 OFFLINE = {"MLFLOW_DISABLE_TELEMETRY": "true", "MLFLOW_MODEL_CATALOG_URI": ""}
@@ -110,7 +111,12 @@ class _Tracker:
         failed last time gets only a moment.
         """
         uri = os.environ.get("MLFLOW_TRACKING_URI")
-        request = {"directory": Path(directory).absolute(), "uri": uri, "runs": [asdict(run) for run in runs]}
+        request = {
+            "directory": Path(directory).absolute(),
+            "uri": uri,
+            "experiment": (uri and os.environ.get("MLFLOW_EXPERIMENT_NAME")) or EXPERIMENT,
+            "runs": [vars(run) for run in runs],
+        }
         store = uri or str(directory)
         with self._lock:
             self.start()
