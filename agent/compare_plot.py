@@ -17,10 +17,10 @@ def plot_curves(comparison: Comparison) -> bytes:
     lines = []
     for index, arm in enumerate(comparison.campaigns):
         curve = comparison.curve(arm)
-        style = {"color": f"C{index % 10}", "linestyle": ("-", "--", ":")[index // 10 % 3]}
-        lines += axes.plot(curve.rows[0], curve.error[0], marker=".", **style)
+        colour, dashes = f"C{index % 10}", ("-", "--", ":")[index // 10 % 3]
+        lines += axes.plot(curve.rows[0], curve.error[0], marker=".", color=colour, linestyle=dashes)
         low, high = np.quantile(curve.error[1:], INTERVAL, axis=0)
-        axes.fill_between(curve.rows[0], low, high, color=style["color"], alpha=0.15, linewidth=0)
+        axes.fill_between(curve.rows[0], low, high, color=colour, alpha=0.15, linewidth=0)
     axes.set_yscale("symlog", linthresh=0.1, linscale=0.4)
     axes.yaxis.set_major_formatter(StrMethodFormatter("{x:g}"))
     axes.set(xlabel="rows", ylabel=AXIS_NAMES[comparison.metric], xlim=(0, None), ylim=(0, None))

@@ -1,6 +1,7 @@
 """The process that drives Ray for `cluster.Cluster`: it starts or joins Ray, serves requests, and cleans up."""
 
 import contextlib
+import logging
 import os
 import pickle
 import queue
@@ -91,7 +92,7 @@ def _start(cpus: int | None, folder: str) -> None:
             resources={"TPU": 0},  # describing a TPU queries the metadata service too
             object_store_memory=2**29,
             include_dashboard=False,
-            logging_level="error",
+            logging_level=logging.ERROR,
             _temp_dir=folder,
         )
 
@@ -102,7 +103,7 @@ def _join(address: str) -> None:
     try:
         parts = urlsplit(f"//{address}")
         socket.create_connection((parts.hostname, parts.port or 0), timeout=10).close()  # Ray would retry for minutes
-        ray.init(address=address, logging_level="error")
+        ray.init(address=address, logging_level=logging.ERROR)
     except (OSError, RuntimeError, ValueError) as error:
         raise InputError(
             f"Cannot join the Ray cluster at {address}: {error}. "

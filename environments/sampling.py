@@ -1,5 +1,7 @@
 """The thesis's data: random target sets with Gaussian values, beside observational rows."""
 
+from typing import Any
+
 import numpy as np
 
 from biols.dataset import Dataset
@@ -9,32 +11,9 @@ from biols.environments.simulator import Simulator
 from biols.errors import InputError
 
 
-def random_experiments(
-    environment: Environment,
-    *,
-    sets: int,
-    rows: int,
-    deviation: float,
-    seed: int,
-    observational: float = 0.5,
-    paired: bool = False,
-    max_targets: int | None = None,
-) -> Dataset:
-    """`sets` experiments of `rows` rows, each with 1 to `max_targets` (by default d - 1) random targets.
-
-    Values are drawn per row from N(0, `deviation`^2), unclipped. `observational` is the share of all rows in which
-    nothing is set; they come first. With `paired`, each shares its exogenous noise with one interventional row.
-    """
-    return random_experiments_with_latents(
-        environment,
-        sets=sets,
-        rows=rows,
-        deviation=deviation,
-        seed=seed,
-        observational=observational,
-        paired=paired,
-        max_targets=max_targets,
-    )[0]
+def random_experiments(environment: Environment, **design: Any) -> Dataset:
+    """The rows of `random_experiments_with_latents`, which takes the same keywords."""
+    return random_experiments_with_latents(environment, **design)[0]
 
 
 def random_experiments_with_latents(
@@ -48,7 +27,12 @@ def random_experiments_with_latents(
     paired: bool = False,
     max_targets: int | None = None,
 ) -> tuple[Dataset, np.ndarray | None]:
-    """The same rows as `random_experiments`, and a built-in simulator's `(n, d)` true latents, for scoring."""
+    """`sets` experiments of `rows` rows, each with 1 to `max_targets` (by default d - 1) random targets.
+
+    Values are drawn per row from N(0, `deviation`^2), unclipped. `observational` is the share of all rows in which
+    nothing is set; they come first. With `paired`, each shares its exogenous noise with one interventional row.
+    The `(n, d)` true latents, for scoring, come only from a built-in simulator.
+    """
     d = len(environment.names)
     most = d - 1 if max_targets is None else max_targets
     if sets < 1 or rows < 1 or not 0 <= observational < 1 or not 1 <= most <= d:

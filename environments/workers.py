@@ -91,7 +91,7 @@ class Pool:
     def _grow(self, count: int) -> list[Any]:
         while len(self._loading) < count:
             # An actor that asked for a CPU would wait forever, without an error, where none is free.
-            actor = ray.remote(num_cpus=0)(EnvironmentActor).remote()
+            actor: Any = ray.remote(num_cpus=0)(EnvironmentActor).remote()
             self._loading[actor] = actor.load.remote(self._packed)
         return list(self._loading)[:count]
 

@@ -3,6 +3,7 @@
 import ipaddress
 import os
 import signal
+import socket
 import subprocess
 import sys
 import time
@@ -136,3 +137,11 @@ with host(make_environment(settings, seed=0), settings) as pool:
     caller.wait(60)
     wait_for(lambda: not any(map(is_alive, started)))
     assert not scratch.exists()
+
+
+def test_a_cluster_that_is_not_there_is_named(world, unset):
+    with socket.socket() as closed:
+        closed.bind(("127.0.0.1", 0))
+        address = f"127.0.0.1:{closed.getsockname()[1]}"
+        with host(world(), EnvironmentSettings(address=address)) as pool, pytest.raises(InputError, match=address):
+            pool.query(unset(1), 0)
