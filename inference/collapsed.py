@@ -76,9 +76,7 @@ def collapsed_posterior(
         verdicts=tuple(Verdict(*fact) for fact in zip(*facts, strict=True)),
         checks=(*checks, agreement),
         evidence=evidence,
-        chain_order=sampler.order,
-        chain_parents=sampler.parents,
-        chain_encoders=problem.whitener @ encoders.matrix,
+        state={"order": sampler.order, "parents": sampler.parents, "encoders": problem.whitener @ encoders.matrix},
         readout=reading.readout if reading else None,
         latent_map=_latent_map(problem, reading, encoder, centre) if reading else None,
     )
@@ -88,13 +86,13 @@ def _warm_start(
     previous: Posterior | None, names: tuple[str, ...], problem: Problem, prior: GraphPrior, chains: int
 ) -> tuple[Tensor, Tensor] | None:
     """The earlier chains, unless so much has changed that they would be stuck where they are."""
-    if previous is None or previous.names != names or len(previous.chain_order) != chains:
+    if previous is None or previous.names != names or len(previous.state.get("parents", ())) != chains:
         return None
     if [verdict.identified for verdict in previous.verdicts] != problem.found.visible.tolist():
         return None
     if problem.summary.free.rows.sum() > 3 * previous.evidence.free_rows.sum():
         return None
-    order, parents = previous.chain_order.to(problem.spread.device), previous.chain_parents.to(problem.spread.device)
+    order, parents = previous.state["order"], previous.state["parents"]
     return (order, parents) if prior.allows(order, parents) else None
 
 
@@ -102,7 +100,7 @@ def _carry_encoders(previous: Posterior, reading: Reading, problem: Problem, enc
     """Start from the earlier chains' encoders, which already agree with their graphs, in terms of the new features."""
     old, new = previous.readout, reading.readout
     if type(old) is LinearReadout and type(new) is LinearReadout and old.shape == new.shape:
-        carried = torch.linalg.pinv(problem.whitener) @ new.loadings @ old.projection @ previous.chain_encoders
+        carried = torch.linalg.pinv(problem.whitener) @ new.loadings @ old.projection @ previous.state["encoders"]
         was_scaled = torch.tensor([verdict.scale_known for verdict in previous.verdicts], device=carried.device)
         encoders.matrix = torch.where(problem.found.scale_known & was_scaled, carried, encoders.matrix)
 

@@ -10,6 +10,7 @@ from torch import Tensor
 from torch.distributions import constraints
 
 from biols.inference.scores import PRIOR_ROWS
+from biols.inference.slab import log_acceptance
 
 INTERCEPT_SPREAD = 1e4
 """In noise deviations: flat for every purpose, which is how the collapsed scores treat it."""
@@ -29,6 +30,7 @@ def biols_model(
     order_weights: Tensor,
     edge_rate: Tensor,
     ridge: Tensor,
+    dip_width: Tensor,
     actuator: Tensor,
     decode: Callable[[Tensor], Tensor],
     deviation: Tensor,
@@ -36,7 +38,7 @@ def biols_model(
 ) -> Tensor:
     """Readouts of `n` rows whose variables are set to `values`, `(n, d)` with NaN where left alone."""
     graph = draw_graph(order_weights, edge_rate)
-    mechanisms = draw_mechanisms(graph, ridge)
+    mechanisms = draw_mechanisms(graph, ridge, dip_width)
     z = draw_latents(mechanisms, values, actuator)
     return draw_readout(decode(z), deviation, x)
 
@@ -48,12 +50,16 @@ def draw_graph(order_weights: Tensor, edge_rate: Tensor) -> Tensor:
     return pyro.sample("graph", dist.Bernoulli(edge_rate * forward).to_event(2))
 
 
-def draw_mechanisms(graph: Tensor, ridge: Tensor) -> Mechanisms:
-    """The BGe prior, under which graphs that no data can tell apart are equally likely."""
+def draw_mechanisms(graph: Tensor, ridge: Tensor, dip_width: Tensor) -> Mechanisms:
+    """The BGe prior, under which graphs that no data can tell apart are equally likely, with few weights near zero."""
     parents = graph.sum(0)
     noise = pyro.sample("variance", dist.InverseGamma((PRIOR_ROWS + parents) / 2, ridge / 2).to_event(1)).sqrt()
-    slab = dist.Normal(0.0, noise[None, :] / ridge[:, None].sqrt())
-    weights = graph * pyro.sample("slab", slab.mask(graph.bool()).to_event(2))
+    gaussian = dist.Normal(torch.zeros_like(graph), 1.0)
+    slab = dist.Rejector(
+        gaussian, lambda beta: log_acceptance(beta, 0.0, dip_width), log_acceptance(0.0, 1.0, dip_width)
+    )
+    beta = pyro.sample("beta", slab.mask(graph.bool()).to_event(2))
+    weights = graph * beta * noise[None, :] / ridge[:, None].sqrt()
     intercept = pyro.sample("intercept", dist.Normal(0.0, INTERCEPT_SPREAD * noise).to_event(1))
     return Mechanisms(weights, intercept, noise)
 

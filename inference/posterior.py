@@ -82,10 +82,8 @@ class Posterior:
     verdicts: tuple[Verdict, ...]
     checks: tuple[Check, ...]
     evidence: Evidence
-    chain_order: Tensor
-    chain_parents: Tensor
-    chain_encoders: Tensor
-    """Where the chains stopped, for the next fit to start from."""
+    state: dict[str, Tensor]
+    """Where inference stopped, for the next fit to start from."""
     readout: Readout | None = None
     latent_map: LatentMap | None = None
 

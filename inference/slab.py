@@ -33,9 +33,9 @@ class Edges(NamedTuple):
     """Of the weight, given that the edge exists."""
 
 
-def log_acceptance(beta: Tensor, variance: Tensor | float, width: Tensor) -> Tensor:
+def log_acceptance(beta: Tensor | float, variance: Tensor | float, width: Tensor) -> Tensor:
     """The log of the mean of `1 - exp(-b^2 / (2 width^2))` over `b ~ N(beta, variance)`."""
-    log_removed = -(torch.log1p(variance / width.square()) + beta.square() / (width.square() + variance)) / 2
+    log_removed = -(torch.log1p(variance / width.square()) + beta**2 / (width.square() + variance)) / 2
     return (-log_removed.expm1()).clamp(min=1e-300).log()
 
 
@@ -43,7 +43,7 @@ def with_dip(evidence: EdgeEvidence, width: Tensor) -> Edges:
     """`width` is `(C,)`."""
     width = width[:, None, None]
     log_kept = log_acceptance(evidence.beta, evidence.variance, width)
-    dip = log_kept - log_acceptance(torch.zeros_like(width), 1.0, width)
+    dip = log_kept - log_acceptance(0.0, 1.0, width)
     # The posterior is the Gaussian one, less a narrower Gaussian that is shrunk towards zero by `1 - freed`.
     removed_odds = (-log_kept).expm1()
     freed = evidence.variance / (width.square() + evidence.variance)
@@ -57,6 +57,6 @@ def draw_width(evidence: EdgeEvidence, parents: Tensor, random: Randomness) -> T
     widths = evidence.beta.new_tensor(WIDTHS)
     chain = parents.nonzero()[:, 0]
     fit = log_acceptance(evidence.beta[parents][:, None], evidence.variance[parents][:, None], widths)
-    fit = fit - log_acceptance(torch.zeros_like(widths), 1.0, widths)
+    fit = fit - log_acceptance(0.0, 1.0, widths)
     by_chain = (chain == torch.arange(len(parents), device=chain.device)[:, None]).double() @ fit
     return widths[random.categorical(by_chain + widths.new_tensor(WIDTH_PRIOR).log())]

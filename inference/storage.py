@@ -23,7 +23,7 @@ def dump(posterior: Posterior) -> bytes:
         "rows_to_identify": posterior.evidence.rows_to_identify,
         "readout": None if readout is None else {"kind": readout.kind, "arguments": readout.arguments},
     }
-    parts = {"posterior": vars(posterior), "evidence": vars(posterior.evidence)}
+    parts = {"posterior": vars(posterior), "evidence": vars(posterior.evidence), "state": posterior.state}
     if readout is not None:
         parts |= {"readout": readout.state_dict(), "latent_map": vars(posterior.latent_map)}
     tensors = {
@@ -59,6 +59,7 @@ def load(data: bytes, device: torch.device) -> Posterior:
         verdicts=tuple(Verdict(**verdict) for verdict in description["verdicts"]),
         checks=tuple(Check(**check) for check in description["checks"]),
         evidence=Evidence(rows_to_identify=description["rows_to_identify"], **part("evidence")),
+        state=part("state"),
         readout=readout,
         latent_map=latent_map,
         **part("posterior"),
