@@ -6,16 +6,16 @@ from dataclasses import replace
 from pathlib import Path
 
 from biols.agent.compare_arms import Arm
-from biols.agent.compare_folder import OUTPUTS, Folder
+from biols.agent.compare_folder import Folder
 from biols.agent.compare_jobs import Job
 from biols.agent.compare_summary import Comparison
+from biols.agent.compare_tracking import Finished, Tracking
 from biols.agent.config import Config
 from biols.agent.config_file import ConfigSource, load_config
 from biols.agent.record import Round
 from biols.agent.setup import Objects, Setup, first_record
 from biols.agent.stopping import stop_reason
 from biols.agent.store import Store
-from biols.agent.tracking import Run, flat_parameters, start_tracking, track
 from biols.environments.cluster import Cluster
 from biols.environments.shipping import pack
 from biols.errors import InputError
@@ -50,19 +50,8 @@ def compare(
     done = {digest: rounds for digest in digests.values() if (rounds := folder.rounds(digest))}
     todo = list({digests[place]: place for place in jobs if digests[place] not in done}.values())
 
-    def log(*, wait: bool, finished: bool = False) -> None:
-        if base.tracking.enabled:
-            artifacts = [directory / name for name in OUTPUTS] if finished else []
-            runs = [Run(folder.key, directory.name, flat_parameters(base), artifacts=artifacts, finished=wait)]
-            runs += [
-                _child_run(folder.key, label, jobs[label, seed], digest, done[digest])
-                for (label, seed), digest in digests.items()
-                if digest in done
-            ]
-            track(directory, runs, wait=wait)
-
-    if base.tracking.enabled:
-        start_tracking()
+    tracking = Tracking(folder, base)
+    latest: list[Finished] = []
     failures, total = [], len(done) + len(todo)
     on_progress(len(done), total)
     with closing(_run([jobs[place] for place in todo], base, workers)) as outcomes:
@@ -73,21 +62,22 @@ def compare(
                 continue
             folder.keep(jobs[label, seed], rounds)
             done[digests[label, seed]] = rounds
-            log(wait=False)
+            latest.append((label, jobs[label, seed], rounds))
+            tracking.show(latest)
             on_progress(len(done), total)
 
     campaigns: dict[str, dict[int, list[Round]]] = {label: {} for label, _ in jobs}
-    for (label, seed), digest in digests.items():
-        if digest in done:
-            campaigns[label][seed] = done[digest]
+    finished = [(place[0], jobs[place], done[digest]) for place, digest in digests.items() if digest in done]
+    for label, job, rounds in finished:
+        campaigns[label][job.config.seed] = rounds
     folder.write_curves(campaigns)
     if failures:
-        log(wait=True)
+        tracking.finish(finished)
         raise InputError(f"{len(failures)} of {total} campaigns failed; the others are kept. {failures[0]}")
     has_truth = all("eshd" in rounds[0] for rounds in done.values())
     comparison = Comparison(campaigns, "eshd" if has_truth else "expected_errors")
     folder.write_summary(comparison)
-    log(wait=True, finished=True)
+    tracking.finish(finished)
     return comparison
 
 
@@ -134,9 +124,3 @@ def _run(jobs: Sequence[Job], base: Config, workers: int | None) -> Generator[Ou
             yield index, job(), None
         except Exception as error:
             yield index, None, str(error) if isinstance(error, InputError) else f"{type(error).__name__}: {error}"
-
-
-def _child_run(parent: str, label: str, job: Job, digest: str, rounds: list[Round]) -> Run:
-    parameters = flat_parameters(job.config) | {"arm": label}
-    key = f"{parent}-{digest}-{label.encode().hex()}"
-    return Run(key, f"{label}, seed {job.config.seed}", parameters, rounds, parent=parent)

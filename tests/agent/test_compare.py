@@ -12,7 +12,6 @@ from biols.agent import Campaign
 from biols.agent.compare import compare
 from biols.agent.compare_jobs import Job
 from biols.agent.config_file import load_config
-from biols.environments.driver import SAFEGUARDS
 from biols.errors import InputError
 
 CONFIG = {
@@ -174,6 +173,8 @@ def test_mlflow_gets_a_parent_with_one_child_a_campaign_once(tmp_path, monkeypat
 
 def test_a_named_cluster_runs_the_campaigns_with_gpu_shares(tmp_path, noting, monkeypatch):
     pytest.importorskip("ray")
+    from biols.environments.driver import SAFEGUARDS
+
     monkeypatch.setenv("RAY_AUTH_MODE", "token")
     monkeypatch.setenv("RAY_AUTH_TOKEN", os.urandom(16).hex())
     with (

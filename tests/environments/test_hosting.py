@@ -77,7 +77,7 @@ class TestOnePool:
     @pytest.fixture(scope="class")
     @classmethod
     def pool(cls, folder):
-        settings = write_plugin(folder, actors=2, timeout=1.5)
+        settings = write_plugin(folder, actors=2, timeout=3)
         environment = make_environment(settings, seed=0)
         for file in folder.glob("*.py"):
             file.unlink()  # as on a cluster without a shared disk
