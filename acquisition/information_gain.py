@@ -19,10 +19,6 @@ from biols.design import DesignSpace
 if TYPE_CHECKING:
     from biols.inference import Posterior
 
-POWER = 1.0
-FLOOR = 1.0
-RATE = 1.0
-
 
 class InformationGain(Acquisition):
     """Adds up three gains, in nats: variables pinned down, edges confirmed or ruled out, and directions settled.
@@ -45,8 +41,9 @@ class InformationGain(Acquisition):
         self.hidden_stake = existence.sum() + direction.sum() / 2 + 1
         self.visibility = Visibility(posterior)
 
-        self.edges = EdgePrecision(posterior, existence**POWER * answerable, self.pending, self.rng)
-        self.surprise = _squared_z_scores(posterior, self.edges, linked)
+        self.edges = EdgePrecision(posterior, existence * answerable, self.pending, self.rng)
+        size = posterior.weight_mean**2 + posterior.weight_deviation**2
+        self.surprise = size[self.edges.source, self.edges.child] / self.edges.variance
         self.open_after_pending = self._left_open(self.edges.pending_sharpening)
 
         present = (posterior.weights != 0).sum(0).clamp(min=1)
@@ -89,7 +86,7 @@ class InformationGain(Acquisition):
         """
         wider = 2 + sharpening
         overlap = (2 * (1 + sharpening).sqrt() / wider).sqrt()
-        return (overlap * (-self.surprise * sharpening / (4 * wider)).exp()) ** RATE
+        return overlap * (-self.surprise * sharpening / (4 * wider)).exp()
 
     def _direction_distance(self, posterior: "Posterior", designs: Designs) -> tuple[Tensor, Tensor]:
         """Each design's targets `(c, k)`, and `B` `(c, k, d)` for whether a variable left alone follows that target."""
@@ -101,14 +98,3 @@ class InformationGain(Acquisition):
 
 def _entropy(probability: Tensor) -> Tensor:
     return entr(probability) + entr(1 - probability)
-
-
-def _squared_z_scores(posterior: "Posterior", edges: EdgePrecision, linked: Tensor) -> Tensor:
-    """Each weight's `(estimate / error)^2`, read back from its edge's odds.
-
-    `odds = prior odds * exp(z^2 / 2) * error / prior deviation`. The odds also hold what the regression does not:
-    rival explanations, and the doubt that a failed check adds.
-    """
-    prior_variance = edges.noise[edges.child] ** 2 / posterior.evidence.ridge[edges.source]
-    log_factor = linked[edges.source, edges.child].logit(1e-12) - linked.mean().clamp(max=0.5).logit(1e-3)
-    return (2 * log_factor + (prior_variance / edges.variance).log()).clamp(min=0) + FLOOR

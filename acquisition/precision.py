@@ -23,10 +23,11 @@ class EdgePrecision:
 
     The weight of i -> j is measured on `r`, the part of i that j's other likely parents do not predict. Its variance is
 
-        noise_j^2 / (scatter of r where j is free) + sum_k u_k^2 error_k,
+        noise_j^2 / (scatter of r where j is free) + sum_k u_k^2 error_k + distrust,
 
     where `u` is 1 for j and the weight for a parent, and `error_k` is the variance of the share of i that leaks into
     k's readout. Only rows that set k shrink that, in proportion to how much i varies by itself in them.
+    `distrust` is what failed checks and systematic readout error add, which no design removes.
     """
 
     def __init__(self, posterior: "Posterior", stakes: Tensor, pending: Designs, rng: np.random.Generator) -> None:
@@ -47,6 +48,7 @@ class EdgePrecision:
         self.clamped = torch.stack(
             [1 / torch.linalg.solve_triangular(factor, direction.T, upper=False).square().sum(0) for factor in factors]
         )
+        self.distrust = self.noise[self.child] ** 2 / self.scatter * (1 / evidence.trust[self.child] - 1)
         self.variance = self._variance()
         """`(m,)`: each weight's variance today."""
         if len(pending):
@@ -62,7 +64,7 @@ class EdgePrecision:
         error = self.leverage / self.clamped
         removed = error[index] * (own[:, None] / (self.clamped[index] + own[:, None]))
         remaining = (error.sum(0) - (used[:, None] @ removed)[:, 0]).clamp(min=0)
-        return self.variance / (self.noise[self.child] ** 2 / (self.scatter + free) + remaining) - 1
+        return self.variance / (self.noise[self.child] ** 2 / (self.scatter + free) + remaining + self.distrust) - 1
 
     def by_edge(self, gains: Tensor) -> Tensor:
         """`(m,)` gains summed into a `(d, d)` matrix."""
@@ -70,7 +72,7 @@ class EdgePrecision:
         return blank.index_put((self.source, self.child), gains, accumulate=True)
 
     def _variance(self) -> Tensor:
-        return self.noise[self.child] ** 2 / self.scatter + (self.leverage / self.clamped).sum(0)
+        return self.noise[self.child] ** 2 / self.scatter + (self.leverage / self.clamped).sum(0) + self.distrust
 
     def _added_scatter(self, designs: Designs) -> tuple[Tensor, Tensor]:
         """Two `(c, m)` sums of squares: of `r` where the child is free, and of the source's own variation."""
