@@ -7,7 +7,7 @@ from biols.agent.compare_folder import OUTPUTS, Folder
 from biols.agent.compare_jobs import Job
 from biols.agent.config import Config
 from biols.agent.record import Round
-from biols.agent.tracking import Run, flat_parameters, start_tracking, track, tracking_is_down
+from biols.agent.tracking import Run, flat_parameters, start_tracking, track
 
 BATCH = 20
 """Children in one request. MLflow looks each one up, so requests that held them all would slow a long comparison."""
@@ -33,11 +33,10 @@ class Tracking:
         if not self._enabled:
             return
         for first in range(0, len(campaigns), BATCH):
-            track(self._directory, [self._parent, *map(self._child, campaigns[first : first + BATCH])], wait=True)
-            if tracking_is_down(self._directory):
-                return
+            children = map(self._child, campaigns[first : first + BATCH])
+            track(self._directory, [self._parent, *children], wait=True, hurried=first > 0)
         artifacts = [self._directory / name for name in OUTPUTS]
-        track(self._directory, [replace(self._parent, artifacts=artifacts, finished=True)], wait=True)
+        track(self._directory, [replace(self._parent, artifacts=artifacts, finished=True)], wait=True, hurried=True)
 
     def _child(self, campaign: Finished) -> Run:
         label, job, rounds = campaign
