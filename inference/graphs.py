@@ -30,12 +30,12 @@ def redraw_graph(
 ) -> tuple[Tensor, Tensor]:
     """Redraw the order `sweeps` times over with the candidate parents summed out, then the parents.
 
-    `edges` is each edge's evidence under the present parents, and two things are taken from there as they stand: the
-    slab's dip, and the odds of the edges that miss the candidate list, which are unlikely or against the order.
+    `edges` is each edge's evidence under the present parents. The edges that miss the candidate list are unlikely or
+    against the order, and are treated as independent of one another.
     """
     posterior_odds = edges.gain + prior.log_odds
     candidates, held = _choose_candidates(parents, earlier_than(order), posterior_odds, random)
-    table = ParentTable(scores, held, candidates, prior.log_odds + edges.dip)
+    table = ParentTable(scores, held, candidates, prior.log_odds, edges.dip_width)
     outside = (table.bits == 0) & ~held
     if sweeps:
         # A variable's many descendants each predict it well alone; counted in full, they would overturn the order.

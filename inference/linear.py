@@ -90,7 +90,7 @@ def read_linear(x: Tensor, d: int) -> Reading:
     readout.mean, readout.projection = mean, basis @ (directions[:, :k] / variances[:k].sqrt())
     features = readout.encode(x)
     pieces = list(zip(features.split(ROWS_AT_ONCE), parts, strict=True))
-    readout.loadings = torch.linalg.solve(_gram(features), sum(u.T @ (part - mean) for u, part in pieces))
+    readout.loadings = torch.linalg.solve(_gram(features), sum(u.T @ (part - mean) for u, part in pieces)).contiguous()
     squares = sum((part - mean - u @ readout.loadings).square().sum(0) for u, part in pieces)
     readout.noise = (squares / max(n - k - 1, 1)).sqrt()
     has_floor = k < len(variances)

@@ -56,7 +56,7 @@ def draw_mechanisms(graph: Tensor, ridge: Tensor, dip_width: Tensor) -> Mechanis
     noise = pyro.sample("variance", dist.InverseGamma((PRIOR_ROWS + parents) / 2, ridge / 2).to_event(1)).sqrt()
     gaussian = dist.Normal(torch.zeros_like(graph), 1.0)
     slab = dist.Rejector(
-        gaussian, lambda beta: log_acceptance(beta, 0.0, dip_width), log_acceptance(0.0, 1.0, dip_width)
+        gaussian, lambda beta: log_acceptance(beta**2, 0.0, dip_width), log_acceptance(0.0, 1.0, dip_width)
     )
     beta = pyro.sample("beta", slab.mask(graph.bool()).to_event(2))
     weights = graph * beta * noise[None, :] / ridge[:, None].sqrt()

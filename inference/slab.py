@@ -26,37 +26,37 @@ class Edges(NamedTuple):
 
     gain: Tensor
     """The log Bayes factor for the edge."""
-    dip: Tensor
-    """The part of `gain` that the Gaussian scores lack."""
     mean: Tensor
     variance: Tensor
     """Of the weight, given that the edge exists."""
+    dip_width: Tensor
 
 
-def log_acceptance(beta: Tensor | float, variance: Tensor | float, width: Tensor) -> Tensor:
+def log_acceptance(beta_squared: Tensor | float, variance: Tensor | float, width: Tensor) -> Tensor:
     """The log of the mean of `1 - exp(-b^2 / (2 width^2))` over `b ~ N(beta, variance)`."""
-    log_removed = -(torch.log1p(variance / width.square()) + beta**2 / (width.square() + variance)) / 2
+    log_removed = -(torch.log1p(variance / width.square()) + beta_squared / (width.square() + variance)) / 2
     return (-log_removed.expm1()).clamp(min=1e-300).log()
 
 
 def with_dip(evidence: EdgeEvidence, width: Tensor) -> Edges:
     """`width` is `(C,)`."""
     width = width[:, None, None]
-    log_kept = log_acceptance(evidence.beta, evidence.variance, width)
+    log_kept = log_acceptance(evidence.beta.square(), evidence.variance, width)
     dip = log_kept - log_acceptance(0.0, 1.0, width)
     # The posterior is the Gaussian one, less a narrower Gaussian that is shrunk towards zero by `1 - freed`.
     removed_odds = (-log_kept).expm1()
     freed = evidence.variance / (width.square() + evidence.variance)
     shift = removed_odds * freed * evidence.beta
     variance = evidence.variance * (1 + removed_odds * freed) - shift * (freed * evidence.beta + shift)
-    return Edges(evidence.gain + dip, dip, (evidence.beta + shift) * evidence.unit, variance * evidence.unit.square())
+    mean = (evidence.beta + shift) * evidence.unit
+    return Edges(evidence.gain + dip, mean, variance * evidence.unit.square(), width[:, 0, 0])
 
 
 def draw_width(evidence: EdgeEvidence, parents: Tensor, random: Randomness) -> Tensor:
     """`(C,)`, given the weights of the edges in `parents`."""
     widths = evidence.beta.new_tensor(WIDTHS)
     chain = parents.nonzero()[:, 0]
-    fit = log_acceptance(evidence.beta[parents][:, None], evidence.variance[parents][:, None], widths)
+    fit = log_acceptance(evidence.beta[parents][:, None].square(), evidence.variance[parents][:, None], widths)
     fit = fit - log_acceptance(0.0, 1.0, widths)
     by_chain = (chain == torch.arange(len(parents), device=chain.device)[:, None]).double() @ fit
     return widths[random.categorical(by_chain + widths.new_tensor(WIDTH_PRIOR).log())]

@@ -1,0 +1,172 @@
+"""The collapsed scores, against the Pyro model's own density and against each other."""
+
+import itertools
+import math
+
+import numpy as np
+import pytest
+import torch
+from pyro import poutine
+from scipy import integrate, stats
+
+from biols.inference.model import (
+    INTERCEPT_SPREAD,
+    IntervenedSCM,
+    Mechanisms,
+    biols_model,
+    draw_latents,
+    draw_mechanisms,
+)
+from biols.inference.randomness import Randomness
+from biols.inference.scores import PRIOR_ROWS, EdgeEvidence, Regression, Scores
+from biols.inference.slab import with_dip
+from biols.inference.tables import ParentTable
+from biols.scm import SCM
+
+RIDGE = torch.tensor([0.5, 2.0, 1.0, 3.0], dtype=torch.float64)
+
+
+def rows(seed, n=14, d=4):
+    rng = np.random.default_rng(seed)
+    z = torch.tensor(rng.standard_normal((n, d)) @ rng.standard_normal((d, d)))
+    return z, torch.tensor(rng.random((n, d)) < 0.75)
+
+
+def scores_of(z, free, ridge=RIDGE):
+    scatter = torch.stack([z[mask].T.cov() * (mask.sum() - 1) for mask in free.T])
+    return Scores.of(scatter[None], free.sum(0).double() - 1, ridge[None], torch.ones(len(ridge), dtype=torch.bool))
+
+
+def log_evidence(z, free, graph):
+    """Bayes' rule at one point: the model's joint density over the textbook conjugate posterior's."""
+    d = len(graph)
+    variance = torch.linspace(0.7, 1.9, d, dtype=torch.float64)
+    beta = torch.linspace(0.2, 0.9, d * d, dtype=torch.float64).view(d, d)
+    point = {"variance": variance, "beta": beta, "intercept": torch.zeros(d, dtype=torch.float64), "z": z}
+
+    def model():
+        mechanisms = draw_mechanisms(graph.double(), RIDGE, dip_width=torch.tensor(1e-9, dtype=torch.float64))
+        draw_latents(mechanisms, z.where(~free, torch.nan), torch.ones(d))
+
+    total = poutine.trace(poutine.condition(model, data=point)).get_trace().log_prob_sum().item()
+    for child in range(d):
+        parents, y = graph[:, child], z[free[:, child], child].numpy()
+        design = np.column_stack([(z[free[:, child]][:, parents] / RIDGE[parents].sqrt()).numpy(), np.ones(len(y))])
+        precision = design.T @ design + np.diag([1.0] * int(parents.sum()) + [INTERCEPT_SPREAD**-2])
+        mean = np.linalg.solve(precision, design.T @ y)
+        shape, rate = (PRIOR_ROWS + int(parents.sum()) + len(y)) / 2, (RIDGE[child] + y @ y - mean @ design.T @ y) / 2
+        deviation = variance[child].sqrt().item()
+        total -= stats.invgamma(shape, scale=float(rate)).logpdf(deviation**2)
+        at = np.append(beta[parents, child].numpy(), 0.0)
+        total -= stats.multivariate_normal(mean / deviation, np.linalg.inv(precision)).logpdf(at)
+    return total
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_scores_are_the_models_evidence(seed):
+    z, free = rows(seed)
+    scores = scores_of(z, free)
+    # A proper intercept prior, however wide, costs no row; the scores' flat one does.
+    scores = Scores(scores.matrix, scores.freedom + 1, scores.ridge, scores.visible)
+    rng = np.random.default_rng(seed)
+    graphs = [
+        torch.tensor(np.triu(rng.random((4, 4)) < 0.6, 1)[order][:, order])
+        for order in rng.permuted([range(4)] * 6, axis=1)
+    ]
+    gaps = [Regression(scores, graph.T[None]).score().sum().item() - log_evidence(z, free, graph) for graph in graphs]
+    assert np.ptp(gaps) < 1e-5
+
+
+def test_graphs_that_observation_cannot_tell_apart_score_alike():
+    z, _ = rows(0)
+    scores = scores_of(z, torch.ones_like(z, dtype=torch.bool))
+
+    def score(*edges):
+        parents = torch.zeros(1, 4, 4, dtype=torch.bool)
+        for source, child in edges:
+            parents[0, child, source] = True
+        return Regression(scores, parents).score().sum().item()
+
+    assert score((0, 1), (1, 2)) == pytest.approx(score((2, 1), (1, 0)))
+    assert score((0, 1), (1, 2)) != pytest.approx(score((0, 1), (2, 1)))
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_single_edge_gains_and_tables_agree_with_refitting(seed):
+    scores = scores_of(*rows(seed))
+    others = torch.tensor([[j for j in range(4) if j != child] for child in range(4)])[None]
+    held = torch.zeros(1, 4, 4, dtype=torch.bool).scatter(2, others[..., 2:], True)
+    log_odds = torch.tensor(np.random.default_rng(seed).standard_normal((1, 4, 4)))
+    table = ParentTable(scores, held, others[..., :2], log_odds, dip_width=torch.tensor([1e-9]))
+    subsets = [held | ((table.bits & subset) != 0) for subset in range(4)]
+    refitted = torch.stack([Regression(scores, parents).score() + (log_odds * parents).sum(-1) for parents in subsets])
+    refitted = refitted - refitted.amax(0)
+    assert torch.allclose(table.scores.double(), refitted, atol=1e-5)
+    assert torch.allclose(table.summed()[3].double(), refitted.logsumexp(0), atol=1e-5)
+
+    gains = Regression(scores, held).edges().gain
+    for child, source in itertools.permutations(range(4), 2):
+        present, absent = held.clone(), held.clone()
+        present[0, child, source], absent[0, child, source] = True, False
+        difference = Regression(scores, present).score() - Regression(scores, absent).score()
+        assert gains[0, child, source].item() == pytest.approx(difference[0, child].item())
+
+
+@pytest.mark.parametrize(("beta", "variance"), [(0.0, 1.0), (0.02, 1e-3), (0.3, 0.04), (-2.0, 0.01)])
+def test_the_dip_agrees_with_quadrature(beta, variance):
+    def moment(power, mean, spread):
+        def integrand(b):
+            return b**power * stats.norm.pdf(b, mean, spread) * -math.expm1(-(b**2) / (2 * 0.2**2))
+
+        return integrate.quad(integrand, mean - 10 * spread, mean + 10 * spread)[0]
+
+    terms = [torch.tensor([[[term]]], dtype=torch.float64) for term in (0.0, beta, variance, 1.0)]
+    edges = with_dip(EdgeEvidence(*terms), torch.tensor([0.2], dtype=torch.float64))
+    mass, first, second = (moment(power, beta, variance**0.5) for power in range(3))
+    assert edges.gain.item() == pytest.approx(math.log(mass / moment(0, 0.0, 1.0)), abs=1e-6)
+    assert edges.mean.item() == pytest.approx(first / mass, abs=1e-6)
+    assert edges.variance.item() == pytest.approx(second / mass - (first / mass) ** 2, rel=1e-5)
+
+
+def test_drawn_weights_have_the_conjugate_moments():
+    z, free = rows(1, n=60)
+    one = scores_of(z, free)
+    scores = Scores(one.matrix.expand(20_000, -1, -1, -1), one.freedom, one.ridge.expand(20_000, -1), one.visible)
+    parents = torch.ones(4, 4, dtype=torch.bool).tril(-1).expand(20_000, -1, -1)
+    weights, noise = Regression(scores, parents).draw(Randomness(0, torch.device("cpu")))
+    scatter = z[free[:, 3]].T.cov() * (free[:, 3].sum() - 1)
+    inverse = torch.linalg.inv(scatter[:3, :3] + RIDGE[:3].diag())
+    assert torch.allclose(weights[:, 3, :3].mean(0), inverse @ scatter[:3, 3], atol=0.01)
+    assert torch.allclose(weights[:, 3, :3].var(0), noise[:, 3].square().mean() * inverse.diagonal(), rtol=0.05)
+
+
+def test_the_models_latents_match_ancestral_sampling():
+    weights = np.array([[0, 0, -1.5], [2.0, 0, 0.5], [0, 0, 0]])
+    scm = SCM(("a", "b", "c"), weights, np.array([1.0, 2.0, 0.5]), np.array([1.0, -1.0, 3.0]))
+    values = np.tile([4.0, np.nan, np.nan], (40_000, 1))
+    values[::2, 0] = np.nan
+    expected = scm.sample(values, np.random.default_rng(0))
+    mechanisms = Mechanisms(*(torch.tensor(part) for part in (scm.weights, scm.intercept, scm.noise)))
+    with poutine.seed(rng_seed=0):
+        drawn = IntervenedSCM(mechanisms, torch.tensor(values), torch.full((3,), 1e-6)).sample().numpy()
+    assert drawn.mean(0) == pytest.approx(expected.mean(0), abs=0.1)
+    assert np.cov(drawn.T) == pytest.approx(np.cov(expected.T), rel=0.05, abs=0.1)
+
+
+def test_the_whole_model_draws_acyclic_graphs_and_readouts():
+    ones, values = torch.ones(4), torch.tensor([[1.0, torch.nan, torch.nan, torch.nan]] * 5)
+    model = poutine.trace(poutine.seed(biols_model, rng_seed=0))
+    trace = model.get_trace(
+        values,
+        order_weights=ones,
+        edge_rate=torch.tensor(0.9),
+        ridge=ones,
+        dip_width=torch.tensor(0.2),
+        actuator=ones * 1e-3,
+        decode=lambda z: z.repeat(1, 2),
+        deviation=torch.tensor(1e-3),
+    )
+    graph = trace.nodes["graph"]["value"]
+    assert graph.any() and not torch.linalg.matrix_power(graph, 4).any()
+    assert torch.allclose(trace.nodes["x"]["value"][:, 4], torch.ones(5), atol=0.01)
+    assert trace.log_prob_sum().isfinite()
