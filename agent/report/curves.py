@@ -31,8 +31,9 @@ def learning_curves(rounds: Sequence[Round]) -> Figure:
                 scores = np.array([row.get(column) for row in rounds], dtype=float)
                 marker = "o" if len(rounds) <= 40 else ""
                 axes.plot(rows, scores, color=colour, marker=marker, markersize=3, label=label, clip_on=False)
-        axes.set(title=title, xlabel="rows", xlim=(0, None), ylim=(0, 1 if "auroc" in series else None))
+        axes.set_title(title, pad=9)
+        axes.set(xlabel="rows", xlim=(0, None), ylim=(0, 1 if "auroc" in series else None))
         axes.xaxis.set_major_locator(MaxNLocator(5, integer=True))
         axes.grid(axis="y", color=style.RULE, linewidth=0.5)
-        axes.legend(fontsize=8.5)
+        axes.legend(fontsize=8.5, loc="lower right" if "auroc" in series else "best")
     return figure

@@ -4,7 +4,6 @@ import io
 import re
 import unicodedata
 from collections.abc import Sequence
-from dataclasses import dataclass
 
 import networkx as nx
 import numpy as np
@@ -16,26 +15,15 @@ from matplotlib.path import Path
 
 from biols.agent.report import style
 from biols.agent.report.edges import Edge, open_edges
-from biols.agent.report.layout import arrange, assign_layers, smooth
+from biols.agent.report.geometry import place
 from biols.inference import Posterior
 
 # Lengths are in points.
-_WIDTH, _MARGIN, _LEGEND = 800.0, 14.0, 30.0
-_NODE_HEIGHT, _FONT, _ARROW = 22.0, 10.0, 7.0
+_MARGIN, _LEGEND, _FONT, _ARROW = 14.0, 30.0, 10.0, 7.0
 _LABELLED_UP_TO = 30
 _COLOURS = {1: style.RAISES, -1: style.LOWERS, 0: style.UNSIGNED}
 _DASHES = (0, (3.5, 2.5))
 _NOT_XML = re.compile("[\x00-\x08\x0b\x0c\x0e-\x1f\ufffe\uffff]")
-
-
-@dataclass(frozen=True)
-class Geometry:
-    """In points, with y pointing down."""
-
-    centres: np.ndarray
-    """`(d, 2)`"""
-    curves: list[np.ndarray]
-    """The Bezier control points of each edge."""
 
 
 def graph_png(posterior: Posterior) -> bytes:
@@ -62,9 +50,9 @@ def graph_figure(posterior: Posterior) -> Figure:
     labels = [style.shortened(name) for name in posterior.names]
     widths = np.array([max(_text_width(label) + 14, 30) for label in labels])
     edges = _worth_drawing(open_edges(posterior), len(labels))
-    geometry = _place(edges, widths)
+    geometry = place([(edge.source, edge.target) for edge in edges], widths)
 
-    half_sizes = np.stack([widths, np.full_like(widths, _NODE_HEIGHT)], axis=1) / 2
+    half_sizes = geometry.sizes / 2
     points = np.concatenate([geometry.centres - half_sizes, geometry.centres + half_sizes, *geometry.curves])
     low, high = points.min(0) - _MARGIN, points.max(0) + _MARGIN
     spare = max(540 - (high[0] - low[0]), 0) / 2  # the legend needs this much
@@ -73,7 +61,7 @@ def graph_figure(posterior: Posterior) -> Figure:
     axes = figure.add_axes((0, 0, 1, 1), xlim=(left, right), ylim=(bottom, top))
     axes.set_axis_off()
 
-    taken = [(centre, half) for centre, half in zip(geometry.centres, half_sizes, strict=True)]
+    taken = list(zip(geometry.centres, half_sizes, strict=True))
     for edge, curve in zip(edges, geometry.curves, strict=True):
         _draw_edge(axes, edge, curve)
         if len(edges) <= _LABELLED_UP_TO:
@@ -96,49 +84,6 @@ def _worth_drawing(edges: Sequence[Edge], count: int) -> list[Edge]:
             by_pair.setdefault(frozenset((edge.source, edge.target)), edge)
     likely = sum(edge.probability > 0.5 for edge in by_pair.values())
     return list(by_pair.values())[: likely + max(count, 15)]
-
-
-def _place(edges: Sequence[Edge], widths: np.ndarray) -> Geometry:
-    """Left to right where that fits the page, or else top to bottom; variables without an edge go underneath."""
-    pairs = [(edge.source, edge.target) for edge in edges]
-    breadth = dict.fromkeys(range(len(widths)), _NODE_HEIGHT + 8)
-    layer = assign_layers(pairs, breadth, room=_WIDTH * 0.7)
-    lengths = np.zeros(max(layer.values(), default=-1) + 1)
-    np.maximum.at(lengths, list(layer.values()), widths[list(layer)])
-    gap = min((_WIDTH - lengths.sum()) / max(len(lengths) - 1, 1), 110)
-    along, across, sizes = np.array([1.0, 0.0]), np.array([0.0, 1.0]), widths
-    if gap < 52:
-        breadth = dict(enumerate(widths.tolist()))
-        layer = assign_layers(pairs, breadth, room=_WIDTH * 0.85)
-        lengths, gap = np.full(max(layer.values()) + 1, _NODE_HEIGHT), 46
-        along, across, sizes = across, along, np.full_like(widths, _NODE_HEIGHT)
-    layout = arrange(pairs, layer, breadth)
-    stations = (lengths + gap).cumsum() - lengths / 2
-
-    centres = np.zeros((len(widths), 2))
-    for node, (at, offset) in layout.nodes.items():
-        centres[node] = stations[at] * along + offset * across
-    routes = [
-        np.array([stations[at] * along + offset * across for at, offset in layout.routes[pair]]) for pair in pairs
-    ]
-    sides: dict[tuple[int, float], list[tuple[float, int, int]]] = {}
-    for index, (pair, route) in enumerate(zip(pairs, routes, strict=True)):
-        for node, end, neighbour in ((pair[0], 0, route[1]), (pair[1], -1, route[-2])):
-            side = float(np.sign((neighbour - route[end]) @ along))
-            sides.setdefault((node, side), []).append((neighbour @ across, index, end))
-    for (node, side), ends in sides.items():  # fan the edges out along a node's side, so that arrowheads stay apart
-        spacing = min(7.0, (widths[node] * across[0] + _NODE_HEIGHT * across[1] - 2) / len(ends))
-        for rank, (_, index, end) in enumerate(sorted(ends)):
-            routes[index][end] += side * (sizes[node] / 2 + 1) * along + (rank - (len(ends) - 1) / 2) * spacing * across
-
-    if loose := [node for node in range(len(widths)) if node not in layer]:
-        drawn = np.concatenate(routes) if routes else np.zeros((1, 2))
-        middle, below = (drawn[:, 0].min() + drawn[:, 0].max()) / 2, drawn[:, 1].max() + 2.2 * _NODE_HEIGHT
-        pitch = widths[loose].max() + 12
-        for line, nodes in enumerate(np.array_split(loose, np.ceil(len(loose) / (_WIDTH // pitch)))):
-            centres[nodes, 0] = middle + pitch * (np.arange(len(nodes)) - (len(nodes) - 1) / 2)
-            centres[nodes, 1] = below + line * (_NODE_HEIGHT + 12)
-    return Geometry(centres, [smooth(route, along) for route in routes])
 
 
 def _draw_edge(axes: Axes, edge: Edge, curve: np.ndarray) -> None:
@@ -167,9 +112,8 @@ def _label_edge(axes: Axes, edge: Edge, curve: np.ndarray, taken: list[tuple[np.
     """A settled edge's weight or a doubtful one's probability, near mid-way; left off where it would cover another."""
     if edge.settled and np.isnan(edge.weight):
         return
-    text = f"{edge.weight:.3g}" if abs(edge.weight) >= 10 else f"{edge.weight:#.2g}"
-    text = text.replace("-", "\N{MINUS SIGN}") if edge.settled else f"{edge.probability:.0%}"
-    half = np.array([2.5 * len(text) + 1, 5.0])
+    text = style.rounded(edge.weight, 2) if edge.settled else f"{edge.probability:.0%}"
+    half = np.array([2.5 * len(text) + 3, 5.5])
     for share in sorted(np.linspace(0.2, 0.8, 13), key=lambda share: abs(share - 0.5)):
         leg, t = divmod(share * (len(curve) // 3), 1)
         bernstein = np.array([(1 - t) ** 3, 3 * t * (1 - t) ** 2, 3 * t**2 * (1 - t), t**3])

@@ -1,17 +1,18 @@
 """Layered drawing of a DAG, after Sugiyama: causes come before their effects, and edges go around nodes."""
 
-from collections.abc import Hashable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from itertools import pairwise
 
 import networkx as nx
 import numpy as np
 from scipy.optimize import isotonic_regression
 
-Edge = tuple[int, int]
+Pair = tuple[int, int]
+Item = int | tuple[int, int, int]
+"""A node, or the source, target and layer of an edge that passes through."""
 
 _SWEEPS = 12
-_NODE_GAP, _EDGE_GAP = 16.0, 9.0
+_NODE_GAP, _EDGE_GAP = 20.0, 8.0
 
 
 @dataclass(frozen=True)
@@ -19,11 +20,11 @@ class Layout:
     """Places are `(layer, offset across the layer)`."""
 
     nodes: dict[int, tuple[int, float]]
-    routes: dict[Edge, list[tuple[int, float]]]
+    routes: list[list[tuple[int, float]]]
     """From an edge's source to its target, with a place in every layer on the way."""
 
 
-def assign_layers(edges: Sequence[Edge], breadth: Mapping[int, float], *, room: float) -> dict[int, int]:
+def assign_layers(edges: Sequence[Pair], breadth: np.ndarray, *, room: float) -> dict[int, int]:
     """Layers of at most `room` across. Where `edges` form a cycle, the one listed last will point backwards."""
     dag = nx.DiGraph()
     dag.add_nodes_from(node for edge in edges for node in edge)
@@ -47,11 +48,11 @@ def assign_layers(edges: Sequence[Edge], breadth: Mapping[int, float], *, room: 
     return {node: rank[at] for node, at in layer.items()}
 
 
-def arrange(edges: Sequence[Edge], layer: Mapping[int, int], breadth: Mapping[int, float]) -> Layout:
+def arrange(edges: Sequence[Pair], layer: Mapping[int, int], breadth: np.ndarray) -> Layout:
     """Order each layer to cut crossings, then move everything towards its neighbours."""
     links = nx.Graph()
-    layers: list[list[Hashable]] = [[] for _ in range(max(layer.values(), default=-1) + 1)]
-    paths: dict[Edge, list[Hashable]] = {}
+    layers: list[list[Item]] = [[] for _ in range(max(layer.values(), default=-1) + 1)]
+    paths: dict[Pair, list[Item]] = {}
     for source, target in edges:
         step = 1 if layer[target] > layer[source] else -1
         between = range(layer[source] + step, layer[target], step)
@@ -60,15 +61,15 @@ def arrange(edges: Sequence[Edge], layer: Mapping[int, int], breadth: Mapping[in
     for item in nx.dfs_preorder_nodes(links):  # keeps unconnected parts from interleaving
         layers[item[2] if isinstance(item, tuple) else layer[item]].append(item)
     depth = {item: at for at, items in enumerate(layers) for item in items}
-    offset: dict[Hashable, float] = {}
+    offset: dict[Item, float] = {}
 
-    def settle(items: list[Hashable], wanted: list[float]) -> None:
+    def settle(items: list[Item], wanted: list[float]) -> None:
         """The offsets nearest to `wanted` that keep the order and the gaps."""
         sizes = np.array([breadth[item] + _NODE_GAP if isinstance(item, int) else _EDGE_GAP for item in items])
         packed = sizes.cumsum() - sizes / 2
         offset.update(zip(items, isotonic_regression(wanted - packed).x + packed, strict=True))
 
-    def pull(item: Hashable, sides: tuple[int, ...]) -> float:
+    def pull(item: Item, sides: tuple[int, ...]) -> float:
         neighbours = [offset[other] for other in links[item] if depth[other] - depth[item] in sides]
         return sum(neighbours) / len(neighbours) if neighbours else offset[item]
 
@@ -81,16 +82,5 @@ def arrange(edges: Sequence[Edge], layer: Mapping[int, int], breadth: Mapping[in
             wanted = {item: pull(item, sides) for item in items}
             items.sort(key=wanted.__getitem__)
             settle(items, [wanted[item] for item in items])
-    routes = {edge: [(depth[item], offset[item]) for item in path] for edge, path in paths.items()}
+    routes = [[(depth[item], offset[item]) for item in path] for path in paths.values()]
     return Layout({node: (at, offset[node]) for node, at in layer.items()}, routes)
-
-
-def smooth(route: np.ndarray, direction: np.ndarray) -> np.ndarray:
-    """Control points of a smooth curve through `(k, 2)` points, leaning along `direction` at each end."""
-    tangents = np.gradient(route, axis=0)
-    for end in (0, -1):
-        tangents[end] = 0.45 * tangents[end] + 0.55 * direction * (tangents[end] @ direction)
-    controls = [route[0]]
-    for start, end in pairwise(range(len(route))):
-        controls += [route[start] + tangents[start] / 3, route[end] - tangents[end] / 3, route[end]]
-    return np.array(controls)

@@ -1,6 +1,6 @@
 """The page: what goes on it, and writing it beside the graph's files."""
 
-import math
+import logging
 from typing import TYPE_CHECKING, Any
 
 import jinja2
@@ -16,7 +16,6 @@ from biols.agent.results import RULED_OUT, SETTLED
 from biols.agent.status import counted
 from biols.agent.stopping import CampaignFinished
 from biols.dataset import Dataset
-from biols.errors import InputError
 from biols.files import atomic_write
 from biols.inference import Posterior
 
@@ -75,23 +74,20 @@ def _next_experiments(campaign: "Campaign") -> dict[str, Any]:
         return {"upcoming": [campaign.preview()]}
     except CampaignFinished as reason:
         return {"finished": str(reason)}
-    except InputError as error:  # a broken acquisition plug-in must not cost the user the rest of the report
-        return {"cannot_propose": str(error)}
+    except Exception as error:  # a broken acquisition plug-in must not cost the user the rest of the report
+        cause = f"{type(error).__name__}: {error}"
+        logging.getLogger(__name__).warning("The report has no next experiment. %s", cause)
+        return {"cannot_propose": cause}
 
 
 def _template() -> jinja2.Template:
     environment = jinja2.Environment(
         loader=jinja2.PackageLoader(__package__, "."), autoescape=True, trim_blocks=True, lstrip_blocks=True
     )
-    environment.filters.update(number=_number, counted=counted, shortened=style.shortened)
+    environment.filters.update(
+        rounded=style.rounded, exact="{:,.10g}".format, counted=counted, shortened=style.shortened
+    )
     environment.globals.update(
         RULED_OUT=RULED_OUT, SETTLED=SETTLED, LISTED_EDGES=_LISTED_EDGES, LISTED_ROWS=_LISTED_ROWS
     )
     return environment.get_template("report.html")
-
-
-def _number(value: float | None, digits: int = 3) -> str:
-    if value is None or math.isnan(value):
-        return ""
-    text = f"{value:,.0f}" if 10 ** (digits - 1) <= abs(value) < 1e9 else f"{value:.{digits}g}"
-    return text.replace("-", "\N{MINUS SIGN}")

@@ -2,6 +2,7 @@
 
 import base64
 import io
+import math
 import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -59,3 +60,11 @@ def shortened(name: str, most: int = 22) -> str:
     """For a label in a figure; both ends are kept, since long names often differ only at one."""
     name = "".join(character if character.isprintable() else " " for character in name)
     return name if len(name) <= most else f"{name[: most - 8]}\N{HORIZONTAL ELLIPSIS}{name[-7:]}"
+
+
+def rounded(value: float | None, digits: int = 3) -> str:
+    """To so many significant digits, but never fewer than the whole part has; blank for an unknown value."""
+    if value is None or math.isnan(value):
+        return ""
+    is_whole = value == 0 or 10 ** (digits - 1) <= float(f"{abs(value):.{digits}g}") < 1e9
+    return (f"{value:,.0f}" if is_whole else f"{value:#.{digits}g}").replace("-", "\N{MINUS SIGN}")

@@ -64,10 +64,10 @@ def _check_header(archive: zipfile.ZipFile, member: zipfile.ZipInfo, key: str) -
             f"{key!r} holds pickled Python objects, which are never loaded. Save it as numbers or with .astype(str)."
         )
     rows, width = (shape or (1,))[0], math.prod(shape[1:])
-    if key == "x":
-        check_size(rows=rows, readout=width)
-    else:
-        check_size(rows=rows, variables=width)
+    try:
+        check_size(rows=rows, **{"readout" if key == "x" else "variables": width})
+    except InputError as error:
+        raise InputError(f"{key!r} has the shape {shape}, rows first: {error}") from error
     size = rows * width * dtype.itemsize
     if size > 8 * MAX_NUMBERS:
         raise InputError(f"{key!r} takes {size:,} bytes, past the limit of {8 * MAX_NUMBERS:,}.")

@@ -32,14 +32,14 @@ def matches(cells: pa.Array, pattern: str) -> np.ndarray:
     return pc.match_substring_regex(cells, f"^(?:{pattern})$").to_numpy(zero_copy_only=False)
 
 
-def decimal_mark(cells: pa.Array, *, default: str | None) -> str | None:
+def decimal_mark(cells: pa.Array, *, default: str) -> str | None:
     """The mark that these trimmed cells prove, `default` if they prove none, or None if they prove both."""
     point, comma = (matches(cells, _WRITTEN_WITH[mark]) for mark in ".,")
     proved = [mark for mark, only in ((".", point & ~comma), (",", comma & ~point)) if only.any()]
     return default if not proved else proved[0] if len(proved) == 1 else None
 
 
-def read_numerals(cells: pa.Array, *, table_mark: str | None) -> Numerals:
+def read_numerals(cells: pa.Array, *, table_mark: str) -> Numerals:
     """A cell that can be read one way only is read so. The rest follow their column's mark, or else their table's."""
     nowhere = np.zeros(len(cells), dtype=bool)
     if not pa.types.is_string(cells.type):

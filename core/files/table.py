@@ -33,7 +33,7 @@ class Table:
     """Trimmed strings, or numbers where the format stores them as such."""
     rows: np.ndarray
     usual_mark: str = "."
-    """The decimal mark to assume where no cell proves one."""
+    """The decimal mark to assume where the cells prove neither, or both."""
 
     @classmethod
     def of(
@@ -98,9 +98,10 @@ class Table:
             raise InputError(f"{self.place(row, column)}: {shown} {complaint}".rstrip())
 
     @cached_property
-    def _mark(self) -> str | None:
+    def _mark(self) -> str:
         first_rows = [cells[:100] for cells in self.columns[:2000] if pa.types.is_string(cells.type)]
-        return decimal_mark(pa.chunked_array(first_rows, pa.string()).combine_chunks(), default=self.usual_mark)
+        cells = pa.chunked_array(first_rows, pa.string()).combine_chunks()
+        return decimal_mark(cells, default=self.usual_mark) or self.usual_mark
 
     def _rows_where(self, columns: Iterable[int], test: Callable[[int, pa.Array], np.ndarray]) -> np.ndarray:
         rows = np.arange(len(self))

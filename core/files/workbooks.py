@@ -31,7 +31,7 @@ def read_workbook(path: Path, is_header: HeaderTest) -> Table:
         _check_size(path)
         with CalamineWorkbook.from_path(path) as workbook:
             sheets = [
-                workbook.get_sheet_by_name(sheet.name)
+                workbook.get_sheet_by_name(sheet.name, load_merged_cells=True)
                 for sheet in workbook.sheets_metadata
                 if sheet.typ == SheetTypeEnum.WorkSheet and sheet.visible == SheetVisibleEnum.Visible
             ]

@@ -1,0 +1,106 @@
+"""Where the graph's boxes and curves go, in points, with y pointing down."""
+
+from collections import defaultdict
+from collections.abc import Sequence
+from dataclasses import dataclass
+from itertools import pairwise
+
+import numpy as np
+
+from biols.agent.report.layout import Layout, Pair, arrange, assign_layers
+
+_WIDTH, _NODE_HEIGHT = 800.0, 22.0
+_LEAST_GAP, _ROOMY_GAP, _DOWNWARD_GAP = 52.0, 110.0, 46.0
+_ROOMY_HEIGHT = 260.0
+_LEEWAY = 7.0
+"""How far an edge may drift sideways between the middle of a layer and its border."""
+
+
+@dataclass(frozen=True)
+class Geometry:
+    centres: np.ndarray
+    sizes: np.ndarray
+    """`(d, 2)`, as `centres`."""
+    curves: list[np.ndarray]
+    """The Bezier control points of each edge."""
+
+
+def place(pairs: Sequence[Pair], widths: np.ndarray) -> Geometry:
+    """Left to right where that fits the page, or else top to bottom; variables without an edge go underneath.
+
+    Until the end, the first coordinate runs along the layers and the second across them.
+    """
+    sizes = np.stack([widths, np.full_like(widths, _NODE_HEIGHT)], axis=1)
+    layer = assign_layers(pairs, sizes[:, 1] + 8, room=0.7 * _WIDTH)
+    lengths = _layer_lengths(layer, sizes)
+    gap = min((_WIDTH - lengths.sum()) / max(len(lengths) - 1, 1), _ROOMY_GAP)
+    axes = [0, 1]
+    if gap < _LEAST_GAP:
+        axes, sizes, gap = [1, 0], sizes[:, ::-1], _DOWNWARD_GAP
+        layer = assign_layers(pairs, sizes[:, 1], room=0.85 * _WIDTH)
+        lengths = _layer_lengths(layer, sizes)
+    layout = arrange(pairs, layer, sizes[:, 1])
+
+    offsets = [offset for route in layout.routes for _, offset in route] or [0.0]
+    stretch = np.clip(_ROOMY_HEIGHT / max(np.ptp(offsets), 1), 1, 1.8)
+    stations = (lengths + gap).cumsum() - lengths / 2
+    centres = np.zeros_like(sizes)
+    for node, (at, offset) in layout.nodes.items():
+        centres[node], sizes[node, 0] = (stations[at], stretch * offset), lengths[at]
+    routes = [np.array([(stations[at], stretch * offset) for at, offset in route]) for route in layout.routes]
+    _fan_out(pairs, routes, sizes)
+    curves = [_curve(route, crossed) for route, crossed in zip(routes, _crossed(layout, lengths), strict=True)]
+
+    geometry = Geometry(centres[:, axes], sizes[:, axes], [curve[:, axes] for curve in curves])
+    _place_underneath(geometry, [node for node in range(len(widths)) if node not in layer])
+    return geometry
+
+
+def _layer_lengths(layer: dict[int, int], sizes: np.ndarray) -> np.ndarray:
+    lengths = np.zeros(max(layer.values(), default=-1) + 1)
+    for node, at in layer.items():
+        lengths[at] = max(lengths[at], sizes[node, 0])
+    return lengths
+
+
+def _crossed(layout: Layout, lengths: np.ndarray) -> list[np.ndarray]:
+    return [lengths[[at for at, _ in route[1:-1]]] for route in layout.routes]
+
+
+def _fan_out(pairs: Sequence[Pair], routes: list[np.ndarray], sizes: np.ndarray) -> None:
+    """Move the routes' ends from the nodes' centres to their sides, spread so that arrowheads stay apart."""
+    sides = defaultdict(list)
+    for (source, target), route in zip(pairs, routes, strict=True):
+        for node, end, neighbour in ((source, route[0], route[1]), (target, route[-1], route[-2])):
+            sides[node, np.sign(neighbour[0] - end[0])].append((neighbour[1], end))
+    for (node, side), ends in sides.items():
+        spacing = min(7.0, (sizes[node, 1] - 2) / len(ends))
+        for rank, (_, end) in enumerate(sorted(ends, key=lambda entry: entry[0])):
+            end += (side * (sizes[node, 0] / 2 + 1), (rank - (len(ends) - 1) / 2) * spacing)
+
+
+def _curve(route: np.ndarray, crossed: np.ndarray) -> np.ndarray:
+    """Straight and nearly level through each layer that it crosses, so that it passes behind no node."""
+    slopes = np.gradient(route[:, 1], route[:, 0])
+    heading = np.sign(route[-1, 0] - route[0, 0])
+    knots = [(route[0], 0.4 * slopes[0])]
+    for point, slope, half in zip(route[1:-1], slopes[1:-1], crossed / 2, strict=True):
+        slope = np.clip(slope, -_LEEWAY / half, _LEEWAY / half)
+        knots += [(point + side * heading * half * np.array([1, slope]), slope) for side in (-1, 1)]
+    knots.append((route[-1], 0.4 * slopes[-1]))
+    controls = [route[0]]
+    for (start, start_slope), (end, end_slope) in pairwise(knots):
+        third = (end[0] - start[0]) / 3
+        controls += [start + third * np.array([1, start_slope]), end - third * np.array([1, end_slope]), end]
+    return np.array(controls)
+
+
+def _place_underneath(geometry: Geometry, loose: list[int]) -> None:
+    if not loose:
+        return
+    drawn = np.concatenate(geometry.curves) if geometry.curves else np.zeros((1, 2))
+    middle, below = (drawn[:, 0].min() + drawn[:, 0].max()) / 2, drawn[:, 1].max() + 2.2 * _NODE_HEIGHT
+    pitches = geometry.sizes[:, 0] + 14
+    for line, nodes in enumerate(np.array_split(loose, np.ceil(pitches[loose].sum() / (0.85 * _WIDTH)))):
+        geometry.centres[nodes, 0] = middle + pitches[nodes].cumsum() - pitches[nodes] / 2 - pitches[nodes].sum() / 2
+        geometry.centres[nodes, 1] = below + line * (_NODE_HEIGHT + 12)

@@ -1,0 +1,33 @@
+import itertools
+
+import numpy as np
+import pytest
+
+from biols.agent.report.geometry import place
+
+
+def points_on(curve):
+    t = np.linspace(0, 1, 20)[:, None]
+    bernstein = np.hstack([(1 - t) ** 3, 3 * t * (1 - t) ** 2, 3 * t**2 * (1 - t), t**3])
+    return np.concatenate([bernstein @ curve[start : start + 4] for start in range(0, len(curve) - 1, 3)])
+
+
+@pytest.mark.parametrize("seed", range(12))
+def test_boxes_stay_apart_and_edges_join_their_own_ends_around_the_rest(seed):
+    rng = np.random.default_rng(seed)
+    count = (1, 5, 20, 50)[seed % 4]
+    pairs = [pair for pair in itertools.combinations(range(count), 2) if rng.random() < 3 / count]
+    pairs = [pair[::-1] if rng.random() < 0.2 else pair for pair in pairs]  # likely edges can form cycles
+    geometry = place(pairs, rng.uniform(30, rng.choice([40, 150]), count))
+    centres, halves = geometry.centres, geometry.sizes / 2
+
+    overlapping = (np.abs(centres[:, None] - centres) < halves[:, None] + halves).all(2)
+    assert overlapping.sum() == count
+    for pair, curve in zip(pairs, geometry.curves, strict=True):
+        assert (np.abs(curve[[0, -1]] - centres[list(pair)]) <= halves[list(pair)] + 1.01).all()
+        assert not (np.abs(points_on(curve)[:, None] - centres) < halves).all(2).any()
+
+
+def test_a_chain_runs_one_way():
+    centres = place([(2, 0), (0, 1)], np.full(3, 30.0)).centres
+    assert centres[2, 0] < centres[0, 0] < centres[1, 0]

@@ -1,0 +1,109 @@
+import numpy as np
+import pytest
+import torch
+
+from biols.dataset import MAX_ROWS, MAX_VARIABLES, Dataset, check_size
+from biols.errors import InputError
+
+NAN = np.nan
+X = np.arange(12.0).reshape(4, 3)
+VALUES = np.array([[1.0, NAN], [2.0, NAN], [NAN, NAN], [NAN, 3.0]])
+
+
+def changed(array, index, value):
+    array = array.copy()
+    array[index] = value
+    return array
+
+
+@pytest.mark.parametrize(
+    ("given", "message"),
+    [
+        ({"x": X[:3]}, "x has 3 rows.*values has 4"),
+        ({"x": changed(X, (2, 1), NAN)}, "NaN at row 2, column 1"),
+        (
+            {"x": changed(X, (3, 2), -np.inf).astype(np.float16), "columns": list("abc")},
+            "-inf at row 3, column 'c'",
+        ),
+        ({"x": changed(np.zeros((4, 6, 6)), (1, 2, 5), NAN)}, r"row 1, pixel \(2, 5\)"),
+        ({"x": np.ma.masked_equal(X, 4)}, "NaN at row 1, column 1"),
+        ({"x": X * 1e200}, "below 1e"),
+        ({"x": X.astype(str)}, "real numbers"),
+        ({"x": X.astype(complex)}, "real numbers"),
+        ({"x": None}, "not NoneType"),
+        ({"x": [[1, 2], [3], [4], [5]]}, "rectangular"),
+        ({"x": np.zeros((4, 0))}, "shape"),
+        ({"x": np.zeros((4, 2, 2, 2, 2))}, "shape"),
+        ({"values": VALUES[:, 0]}, "rows, variables"),
+        ({"values": changed(VALUES, (2, 1), np.inf)}, r"values\[2, 1\] \(variable 'z1'\)"),
+        ({"values": np.zeros((4, MAX_VARIABLES + 1))}, "variables is past the limit"),
+        ({"names": ["pH", "PH "]}, "Duplicate variable names"),
+        ({"names": ["a", " "]}, "blank"),
+        ({"names": ["a"]}, "2 columns, but there are 1"),
+        ({"targets": np.ones((4, 3))}, "targets has the shape"),
+        ({"targets": np.full((4, 2), 2)}, "true or false"),
+        ({"experiment": ["a"]}, "one label for each of the 4 rows"),
+    ],
+)
+def test_bad_input_is_named(given, message):
+    with pytest.raises(InputError, match=message):
+        Dataset.of(**{"x": X, "values": VALUES} | given)
+
+
+def test_limits():
+    check_size(rows=MAX_ROWS, variables=MAX_VARIABLES, readout=100)
+    with pytest.raises(InputError, match="numbers in all"):
+        check_size(rows=MAX_ROWS, readout=1000)
+
+
+@pytest.mark.parametrize(
+    "x", [torch.tensor(X, requires_grad=True), torch.tensor(X).bfloat16(), X.tolist(), X.astype(">f8"), X[::-1][::-1]]
+)
+def test_any_array_becomes_one_that_torch_takes(x):
+    assert torch.from_numpy(Dataset.of(x, VALUES).x).tolist() == X.tolist()
+
+
+@pytest.mark.parametrize("channels", [1, 3, 5])
+def test_pictures_end_with_their_channels(channels):
+    pictures = np.random.default_rng(0).integers(0, 255, (4, 8, 9, channels), dtype=np.uint8)
+    for layout in (pictures, pictures.transpose(0, 3, 1, 2)):
+        x = Dataset.of(layout, VALUES).x
+        assert x.dtype == np.uint8 and np.array_equal(x, pictures)
+
+
+def test_unlabelled_rows_are_grouped_by_their_targets_apart_from_the_labels_given():
+    data = Dataset.of(X, VALUES, experiment=["", "", "2", None])
+    assert data.labelled.tolist() == [False, False, True, False]
+    assert data.experiment[0] == data.experiment[1] and data.experiment[2] == "2"
+    assert len(set(data.experiment)) == 3
+
+
+def test_concatenation_keeps_given_labels_and_keeps_inferred_ones_apart():
+    part = Dataset.of(X, VALUES, experiment=["", "", "control", ""], sample=list("abcd"), pair=[1, 1, NAN, NAN])
+    both = Dataset.concatenate([Dataset.empty(part.names), part, part])
+    assert len(set(both.experiment)) == 5
+    second = both.take(slice(4, None))
+    assert np.array_equal(second.x, X) and second.sample.tolist() == list("abcd")
+    assert second.pair.tolist() == ["1.0", "1.0", "", ""] and second.experiment[2] == "control"
+
+
+@pytest.mark.parametrize(
+    ("first", "second", "message"),
+    [
+        ({}, {"x": X[:, :2]}, "shape"),
+        ({}, {"names": ["a", "b"]}, "variables"),
+        ({"columns": list("abc")}, {"columns": list("abd")}, "'d' in place of 'c'"),
+        ({"x": np.zeros((4, 5, 5), np.uint8)}, {"x": np.zeros((4, 5, 5), np.uint16)}, "16-bit"),
+    ],
+)
+def test_unlike_rows_are_not_joined(first, second, message):
+    with pytest.raises(InputError, match=message):
+        Dataset.concatenate([Dataset.of(**{"x": X, "values": VALUES} | given) for given in (first, second)])
+
+
+def test_variables_are_matched_by_name():
+    data = Dataset.of(X, VALUES, names=["a", "b"])
+    np.testing.assert_array_equal(data.with_variables(["B", "new", "A"]).values[:, [2, 0]], VALUES)
+    assert not data.with_variables(["B", "new", "A"]).targets[:, 1].any()
+    with pytest.raises(InputError, match="'b' is not one of"):
+        data.with_variables(["a"])
