@@ -13,11 +13,12 @@ import typer
 from biols.agent.campaign import Campaign
 from biols.agent.config_file import load_config, parse_changes
 from biols.agent.record import ExperimentRecord
-from biols.agent.status import SHOWN, counted, setting, summary
+from biols.agent.status import SHOWN, summary
 from biols.agent.status import status as describe
 from biols.agent.stopping import CampaignFinished
 from biols.agent.store import RECORD
 from biols.agent.tracking import serve_ui
+from biols.agent.wording import counted, setting
 from biols.errors import InputError
 
 app = typer.Typer(add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False, rich_markup_mode=None)
@@ -209,6 +210,10 @@ def main() -> None:
     signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))  # unwinding stops Ray
     try:
         app(prog_name="biols")
+    except SystemExit as ended:
+        if ended.code in (128 + signal.SIGINT, 128 + signal.SIGTERM):
+            print("Stopped. The same command will go on from here.", file=sys.stderr)
+        raise
     except InputError as error:
         _fail(str(error), 2)
     except Exception as error:
@@ -217,7 +222,9 @@ def main() -> None:
         if not isinstance(error, OSError):
             raise
         where = f" ({error.filename})" if error.filename else ""
-        _fail(f"{error.strerror or error}{where}. Nothing stored is lost; the same command will go on.", 1)
+        _fail(
+            f"{error.strerror or error}{where}. The campaign is intact. Once that is put right, repeat the command.", 1
+        )
 
 
 def _open(directory: Path, sets: list[str] | None) -> Campaign:

@@ -1,6 +1,5 @@
-"""Which experiment incoming rows belong to, and whether they add to, correct or repeat what is already held."""
+"""Which experiment incoming rows belong to, and what to say about them."""
 
-import hashlib
 import itertools
 from collections import Counter
 from collections.abc import Container, Iterable
@@ -8,8 +7,10 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
+from biols.agent.merging import combine, fingerprints, overlaps
 from biols.agent.record import Record
 from biols.agent.store import Store, by_experiment
+from biols.agent.wording import counted
 from biols.dataset import Dataset, name_key
 from biols.design import Experiment
 from biols.errors import InputError
@@ -118,10 +119,10 @@ class Intake:
         self._index()
         if not self._owners:
             return None, rows
-        prints = _fingerprints(rows)
+        prints = fingerprints(rows)
         owners = dict.fromkeys(id for fingerprint in prints for id in self._owners.get(fingerprint, ()))
-        held = {id: Counter(_fingerprints(self._held(id))) for id in owners}
-        repeated = [id for id in owners if _overlaps(held[id], Counter(prints))]
+        held = {id: Counter(fingerprints(self._held(id))) for id in owners}
+        repeated = [id for id in owners if overlaps(held[id], Counter(prints))]
         if not repeated:
             return None, rows
         elsewhere = set().union(*(held[id] for id in repeated[1:])) - set(held[repeated[0]])
@@ -142,100 +143,35 @@ class Intake:
     def _index(self) -> None:
         """Note which experiments hold each row. Rows with a known label never need this."""
         for id in self._unindexed:
-            for fingerprint in _fingerprints(self._held(id)):
+            for fingerprint in fingerprints(self._held(id)):
                 self._owners.setdefault(fingerprint, []).append(id)
         self._unindexed = []
 
     def _merge(self, id: str, rows: Dataset) -> None:
         held = self._held(id)
-        withdrawn = id in self._known and self._known[id].state == "withdrawn" and id not in self.changed
-        if withdrawn and sorted(_fingerprints(held)) == sorted(_fingerprints(rows)):
-            self.receipts.append(Receipt(id, 0, 0, f"{id}: already told and then withdrawn; nothing changed."))
-            return
-        if withdrawn or not len(held):
-            merged, added, corrected = rows, len(rows), 0
-        else:
-            merged, corrected = self._combined(id, held, rows)
+        is_withdrawn = id in self._known and self._known[id].state == "withdrawn" and id not in self.changed
+        if len(held) and (not is_withdrawn or sorted(fingerprints(held)) == sorted(fingerprints(rows))):
+            merged, corrected = combine(held, rows, asked=self._is_asked(id))
             added = len(merged) - len(held)
+        else:
+            merged, added, corrected = rows, len(rows), 0
+        if corrected and id in self.changed:
+            raise InputError(f"It and an earlier file give different results for the same samples of {id!r}.")
         if not added and not corrected:
-            self.receipts.append(Receipt(id, 0, 0, f"{id}: these {len(rows)} rows were already told; nothing changed."))
+            told = f"already told{' and then withdrawn' if is_withdrawn else ''}"
+            self.receipts.append(Receipt(id, 0, 0, f"{id}: these rows were {told}; nothing changed."))
             return
-        notes = [f"{added} rows added"] if added else []
-        notes += [f"{corrected} rows corrected (the earlier ones stay in the folder)"] if corrected else []
+        notes = [f"{counted(added, 'row')} added"] if added else []
+        notes += [f"{counted(corrected, 'row')} corrected (the old version stays in the folder)"] if corrected else []
         if self._is_asked(id):
             merged, note = _against_sheet(merged, self._store.proposal(self._record, self._known[id]))
             notes += note
         self.changed[id] = merged
         self.receipts.append(Receipt(id, added, corrected, f"{id}: {'; '.join(notes)}."))
 
-    def _combined(self, id: str, held: Dataset, rows: Dataset) -> tuple[Dataset, int]:
-        """The held rows with new ones added and corrections made, and the number of corrections."""
-        old_prints, new_prints = _fingerprints(held), _fingerprints(rows)
-        old, new = Counter(old_prints), Counter(new_prints)
-        old_keys, new_keys = _sample_keys(held), _sample_keys(rows)
-        position = {key: row for row, key in enumerate(old_keys) if key}
-        if new <= old and (not position or all(key is None or key in position for key in new_keys)):
-            return held, 0
-
-        matched = {position[key]: row for row, key in enumerate(new_keys) if key in position}
-        corrected = sum(old_prints[at] != new_prints[row] for at, row in matched.items())
-        if corrected and id in self.changed:
-            raise InputError(f"It and an earlier file give different results for the same samples of {id!r}.")
-        if corrected and not old & new and not self._is_asked(id):
-            raise InputError(
-                f"Experiment {id!r} already has these sample ids, with wholly different results. "
-                f"If these rows are new, give them another label; if they replace it, withdraw {id!r} first."
-            )
-        has_ids = bool(position) and all(new_keys)
-        if not has_ids and _overlaps(old, new) and old - new and not matched:
-            raise InputError(
-                f"These rows repeat {(old & new).total()} of the {len(held)} rows of {id!r} and differ in the rest, "
-                f"and no sample ids say which are corrections. To replace {id!r}, withdraw it first; "
-                "to add to it, give only the new rows."
-            )
-
-        spare = Counter(
-            old_prints[at] for at in range(len(held)) if at not in matched and not (has_ids and old_keys[at])
-        )
-        order = [len(held) + matched[at] if at in matched else at for at in range(len(held))]
-        is_repeat = _overlaps(old, new)
-        for row, key in enumerate(new_keys):
-            if key in position:
-                continue
-            if is_repeat and spare[new_prints[row]]:
-                spare[new_prints[row]] -= 1
-            else:
-                order.append(len(held) + row)
-        return Dataset.concatenate([held, rows]).take(order), corrected
-
 
 def _variants(label: str) -> Iterable[str]:
     return itertools.chain([label], (f"{label}.{number}" for number in itertools.count(2)))
-
-
-def _fingerprints(rows: Dataset) -> list[bytes]:
-    """A digest of each row's numbers, whatever their dtype. Adding zero makes -0.0 equal 0.0."""
-    settings = np.hstack([np.nan_to_num(rows.values), np.isnan(rows.values), rows.targets]) + 0.0
-    return [
-        hashlib.blake2b((x.astype(np.float64) + 0.0).tobytes() + setting.tobytes(), digest_size=16).digest()
-        for x, setting in zip(rows.x, settings, strict=True)
-    ]
-
-
-def _overlaps(old: Counter[bytes], new: Counter[bytes]) -> bool:
-    """Whether rows in common were told twice. Coarse readouts, which repeat within a file, also agree by chance."""
-    shared = old & new
-    return bool(shared) and (shared in (old, new) or max((old | new).values()) == 1)
-
-
-def _sample_keys(rows: Dataset) -> list[tuple[str, int] | None]:
-    """Each row's id, and how often that id has come before, since a lab may measure one sample twice."""
-    seen: Counter[str] = Counter()
-    keys: list[tuple[str, int] | None] = []
-    for sample in map(name_key, rows.sample.tolist()):
-        keys.append((sample, seen[sample]) if sample else None)
-        seen[sample] += 1
-    return keys
 
 
 def _value_rows(values: np.ndarray) -> Counter[tuple[str, ...]]:
@@ -246,7 +182,7 @@ def _distinct_pairs(data: Dataset) -> np.ndarray:
     """Files number their pairs from the same start, so a number that is paired within its file holds only there."""
     labels, first, inverse, counts = np.unique(data.pair, return_index=True, return_inverse=True, return_counts=True)
     local = np.strings.isdigit(labels) & (counts > 1)
-    tokens = iter(_fingerprints(data.take(first[local])))
+    tokens = iter(fingerprints(data.take(first[local])))
     distinct = [f"{label}:{next(tokens).hex()[:8]}" if own else label for label, own in zip(labels, local, strict=True)]
     return np.array(distinct)[inverse]
 
@@ -258,6 +194,6 @@ def _against_sheet(rows: Dataset, sheet: Experiment) -> tuple[Dataset, list[str]
     places = np.array([place.get(name_key(sample), size) for sample in rows.sample.tolist()])
     listed = places < size
     as_asked = np.isclose(rows.values[listed], sheet.values[places[listed]], rtol=1e-6, atol=0, equal_nan=True)
-    notes = [f"{size - len(rows)} of the {size} asked for have no result"] if len(rows) < size else []
+    notes = [f"no result for {size - len(rows)} of the {size} asked for"] if len(rows) < size else []
     notes += [f"{differing} set otherwise than asked"] if (differing := int((~as_asked.all(axis=1)).sum())) else []
     return rows.take(np.argsort(places, kind="stable")), notes

@@ -1,12 +1,12 @@
 """Where a campaign stands, as plain text. This needs no torch."""
 
-import itertools
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 
 from biols.agent import stopping
 from biols.agent.campaign import Campaign
 from biols.agent.record import ExperimentRecord, Findings, Record
 from biols.agent.results import RULED_OUT, SETTLED
+from biols.agent.wording import counted, listed, setting
 from biols.design import Limits
 
 SHOWN = 20
@@ -30,7 +30,7 @@ def status(campaign: Campaign, *, shown: int | None = SHOWN) -> str:
 
 
 def summary(campaign: Campaign) -> str:
-    """One line on what is known, and one for each reason to doubt it."""
+    """What is known, and the reasons to doubt it."""
     record, findings = campaign.snapshot()
     if findings is None or not record.told:
         return "No results are in use, so the posterior is the prior."
@@ -41,16 +41,10 @@ def summary(campaign: Campaign) -> str:
         f"{record.expected_errors:.2f} expected errors."
     ]
     if unknown := [verdict.name for verdict in findings.verdicts if not verdict.identified]:
-        lines.append(f"Not identified: {_listed(unknown)}.")
-    return "\n".join(lines + [f"Failed check {line}" for line in _failed(findings)])
-
-
-def counted(count: int, noun: str) -> str:
-    return f"{count:,} {noun}{'' if count == 1 else 's'}"
-
-
-def setting(targets: tuple[str, ...]) -> str:
-    return f"setting {_listed(targets)}" if targets else "leaving everything alone"
+        lines.append(f"Not identified: {listed(unknown)}.")
+    if failed := [check.name for check in findings.checks if not check.passed]:
+        lines.append(f"Failed checks: {listed(failed)}. `biols status` explains them.")
+    return "\n".join(lines)
 
 
 def _progress(campaign: Campaign, record: Record) -> Iterator[str]:
@@ -87,17 +81,13 @@ def _knowledge(findings: Findings, shown: int | None) -> Iterator[str]:
     yield from _section("Variables not identified", doubts, shown)
     unscaled = [f"{v.name}: {v.reason}" for v in findings.verdicts if v.identified and not v.scale_known]
     yield from _section("Variables of unknown scale", unscaled, shown) if unscaled else ()
-    yield from _section("Failed checks", _failed(findings), None)
+    yield from _section("Failed checks", [f"{c.name}: {c.message}" for c in findings.checks if not c.passed], None)
 
 
 def _limits(name: str, limits: Limits) -> str:
     grid = f" in steps of {limits.step:g}" if limits.step else ""
     values = ", ".join(f"{level:g}" for level in limits.levels or ()) or f"{limits.low:g} to {limits.high:g}{grid}"
     return f"{name}: {values}{f'; adds {limits.cost:g} to the cost of a row' if limits.cost else ''}"
-
-
-def _failed(findings: Findings) -> list[str]:
-    return [f"{check.name}: {check.message}" for check in findings.checks if not check.passed]
 
 
 def _describe(experiment: ExperimentRecord) -> str:
@@ -109,8 +99,3 @@ def _section(title: str, lines: list[str], shown: int | None) -> list[str]:
         return ["", f"{title}: none."]
     rest = [f"... and {len(lines) - shown} more (--all lists them)"] if shown and len(lines) > shown else []
     return ["", f"{title} ({len(lines)}):", *(f"  {line}" for line in (*lines[:shown], *rest))]
-
-
-def _listed(names: Iterable[str], most: int = 12) -> str:
-    first = list(itertools.islice(names, most + 1))
-    return ", ".join(first[:most] + ["..."] * (len(first) > most))

@@ -33,7 +33,12 @@ def test_a_sheet_finds_its_experiment_and_telling_it_again_changes_nothing(lab, 
     lab.tell_files([save_table(rows, without=without)])
     assert states(lab) == {"exp001": ("told", 12)}
     before = contents(lab.directory)
-    for again in (save_table(rows[::-1]), save_table(rows[3:7], "part.csv", without=("sample", "experiment"))):
+    renumbered = save_table([row | {"sample": n} for n, row in enumerate(rows)], "renumbered.csv")
+    for again in (
+        save_table(rows[::-1]),
+        renumbered,
+        save_table(rows[3:7], "part.csv", without=("sample", "experiment")),
+    ):
         [receipt] = lab.tell_files([again])
         assert "already told" in receipt.message
     assert contents(lab.directory) == before
@@ -41,7 +46,7 @@ def test_a_sheet_finds_its_experiment_and_telling_it_again_changes_nothing(lab, 
 
 def test_parts_in_any_order_add_up_to_the_sheet(lab, rows, save_table):
     [receipt] = lab.tell_files([save_table(rows[:6:-1])])
-    assert "7 of the 12 asked for have no result" in receipt.message
+    assert "no result for 7 of the 12" in receipt.message
     assert not lab.pending
     [receipt] = lab.tell_files([save_table(rows[:9])])
     assert (receipt.added, receipt.corrected) == (7, 0)
@@ -56,6 +61,23 @@ def test_a_correction_replaces_its_row_and_the_earlier_one_is_kept(lab, rows, sa
     assert "1 set otherwise than asked" in receipt.message
     assert (len(lab.data), lab.data.x[4, 0], np.nanmax(lab.data.values[4])) == (12, 1.25, 9.5)
     assert np.load(lab.directory / lab.experiments[0].versions[0])["x"][4, 0] == rows[4]["r1"]
+
+
+def test_a_second_measurement_under_the_same_ids_never_displaces_the_first(lab, rows, fill_sheet, save_table):
+    lab.tell_files([save_table(rows)])
+    [receipt] = lab.tell_files([save_table([row | {"r1": 1000 * row["r1"]} for row in rows])])
+    assert receipt.corrected == 12
+    again = fill_sheet(lab.sheet("exp001"), seed=1)
+    with pytest.raises(InputError, match="wholly different results"):
+        lab.tell_files([save_table(again)])
+    lab.tell_files([save_table([row | {"experiment": "again"} for row in again])])
+    assert states(lab) == {"exp001": ("told", 12), "again": ("told", 12)}
+
+
+def test_a_forgotten_pair_column_can_be_added(lab, old_rows, save_table):
+    lab.tell_files([save_table(old_rows)])
+    lab.tell_files([save_table([row | {"pair": f"mouse {n % 10}"} for n, row in enumerate(old_rows)])])
+    assert (len(lab.data), len(set(lab.data.pair))) == (20, 10)
 
 
 def test_unasked_data_forms_experiments_by_targets_and_a_growing_file_adds_only_its_new_rows(lab, old_rows, save_table):
@@ -82,7 +104,7 @@ def test_files_that_reuse_labels_and_ids_lose_no_row(lab, old_rows, save_table):
     lab.tell_files([save_table(first, "a.csv"), save_table(second, "b.csv")])
     assert states(lab) == {"1": ("told", 10), "1.2": ("told", 10)}
     with pytest.raises(InputError, match="wholly different results"):
-        lab.tell_files([save_table([row | {"r1": 7.5} for row in first])])
+        lab.tell_files([save_table([row | {f"r{n}": -row[f"r{n}"] for n in range(1, 6)} for row in first])])
 
 
 def test_a_label_from_old_data_is_never_used_for_a_new_sheet(lab, old_rows, save_table):
