@@ -31,4 +31,4 @@ def read(data: Dataset, kind: ReadoutKind, previous: Readout | None, seed: int, 
     linear = read_linear(x, d)
     if kind == "linear" or kind == "identity":
         return linear
-    return neural.read(data, linear, kind=kind, previous=previous, seed=seed, device=device)
+    return neural.read(data, x, linear, kind=kind, previous=previous, seed=seed)
