@@ -8,6 +8,8 @@ from biols.design import DesignSpace
 
 DEFAULT_TURNS = 10
 """A simulator with no stop rule runs until each variable could have been set this many times."""
+PATIENT_TURNS = 100
+"""The same with only `stop.expected_errors`, which may never be met."""
 
 
 class CampaignFinished(Exception):
@@ -34,9 +36,10 @@ def budget(config: Config, record: Record) -> float | None:
 
 def round_limit(config: Config, record: Record, space: DesignSpace) -> int | None:
     is_lab = config.environment is None and "environment" not in record.objects
-    if config.rounds is not None or is_lab or config.stop.model_dump(exclude_none=True):
+    if config.rounds is not None or is_lab or config.stop.cost is not None:
         return config.rounds
-    return math.ceil(DEFAULT_TURNS * len(space.names) / space.max_targets)
+    turns = DEFAULT_TURNS if config.stop.expected_errors is None else PATIENT_TURNS
+    return math.ceil(turns * len(space.names) / space.max_targets)
 
 
 def stop_reason(config: Config, record: Record, space: DesignSpace) -> str | None:

@@ -34,20 +34,20 @@ def loop_config():
     return {"rounds": 3, "environment": environment, "acquisition": {"kind": "cover"}, **QUICK}
 
 
+def campaign_file(path, head):
+    path.write_text(f'{head}\n[acquisition]\nkind = "cover"\n{QUICK_TOML}')
+    return path
+
+
 @pytest.fixture
 def lab_file(tmp_path):
-    path = tmp_path / "lab.toml"
-    design = '[design]\nvariables = ["a", "b", "c"]\nrange = [-5, 5]\nsamples = 12\n'
-    path.write_text(f'{design}[acquisition]\nkind = "cover"\n{QUICK_TOML}')
-    return path
+    return campaign_file(tmp_path / "lab.toml", '[design]\nvariables = ["a", "b", "c"]\nrange = [-5, 5]\nsamples = 12')
 
 
 @pytest.fixture
 def loop_file(tmp_path):
-    path = tmp_path / "loop.toml"
-    environment = '[environment]\nnodes = 3\nreadout_size = 5\nhost = "local"\n'
-    path.write_text(f'rounds = 2\n{environment}[acquisition]\nkind = "cover"\n{QUICK_TOML}')
-    return path
+    head = 'rounds = 2\n[environment]\nnodes = 3\nreadout_size = 5\nhost = "local"'
+    return campaign_file(tmp_path / "loop.toml", head)
 
 
 @pytest.fixture

@@ -93,6 +93,11 @@ def test_a_stop_rule_is_named_and_tell_still_works(lab, measure, rule):
     assert len(lab.data) == 24
 
 
+@pytest.mark.parametrize(("stop", "limit"), [({}, 30), ({"expected_errors": 0}, 300), ({"cost": 99}, None)])
+def test_a_simulator_never_runs_for_ever(tmp_path, loop_config, stop, limit):
+    assert Campaign.create(tmp_path, loop_config | {"rounds": None, "stop": stop}).round_limit == limit
+
+
 def test_a_prior_shows_with_no_data_and_can_change_between_rounds(lab, measure):
     lab.configure({"posterior": {}, "prior.edges": [{"source": "A", "target": "b", "probability": 0.9}]})
     assert lab.posterior.edge_probabilities()[0, 1] == pytest.approx(0.9, abs=0.07)
