@@ -67,11 +67,13 @@ def graph_figure(posterior: Posterior) -> Figure:
         if len(edges) <= _LABELLED_UP_TO:
             _label_edge(axes, edge, curve, taken)
     for index, (label, verdict) in enumerate(zip(labels, posterior.verdicts, strict=True)):
-        centre, half = geometry.centres[index], half_sizes[index]
+        (x, y), (width, height) = geometry.centres[index], geometry.sizes[index]
         look = _node_look(verdict.identified)
-        box = FancyBboxPatch(centre - half, *2 * half, "round,pad=0,rounding_size=6", zorder=4, **look)
+        box = FancyBboxPatch(
+            (x - width / 2, y - height / 2), width, height, "round,pad=0,rounding_size=6", zorder=4, **look
+        )
         axes.add_artist(box).set_gid(f"node-{index}")
-        axes.text(*centre, label, ha="center", va="center_baseline", size=_FONT, color=look["edgecolor"], zorder=5)
+        axes.text(x, y, label, ha="center", va="center_baseline", size=_FONT, color=look["edgecolor"], zorder=5)
     _draw_legend(axes)
     return figure
 
@@ -121,7 +123,8 @@ def _label_edge(axes: Axes, edge: Edge, curve: np.ndarray, taken: list[tuple[np.
         if all((np.abs(spot - centre) > half + other).any() for centre, other in taken):
             taken.append((spot, half))
             backing = {"facecolor": "white", "linewidth": 0, "pad": 0.6, "alpha": 0.9}
-            label = axes.text(*spot, text, size=7.5, ha="center", va="center", color=_COLOURS[edge.sign], bbox=backing)
+            x, y = spot
+            label = axes.text(x, y, text, size=7.5, ha="center", va="center", color=_COLOURS[edge.sign], bbox=backing)
             label.set_gid(f"edge-{edge.source}-{edge.target}-label")
             return
 

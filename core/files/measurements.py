@@ -6,6 +6,7 @@ from pathlib import Path
 from unicodedata import normalize
 
 import numpy as np
+import pyarrow as pa
 
 from biols.dataset import Dataset, check_names, check_size, name_key
 from biols.errors import InputError, suggestion
@@ -50,6 +51,7 @@ def read_measurements(
     x = _readout(table, roles, path.parent)
     _report_left_out(path, table, roles, np.setdiff1d(all_rows, table.rows))
     del table  # the cells take more memory than the copy that Dataset.of makes
+    pa.default_memory_pool().release_unused()
     return Dataset.of(x, values, names=names, targets=targets, columns=columns, **labels)
 
 

@@ -17,8 +17,9 @@ def read_parquet(path: Path) -> Table:
             for field in file.schema_arrow:
                 if pa.types.is_nested(field.type):
                     raise InputError(f"column {field.name!r} holds {field.type}. Give each number its own column.")
-            table = file.read()
-        return Table.of(table.column_names, map(_cells, table.columns), np.arange(len(table)) + 1)
+            names = file.schema_arrow.names
+            one_at_a_time = (_cells(file.read([name], use_threads=False).column(0)) for name in names)
+            return Table.of(names, one_at_a_time, np.arange(file.metadata.num_rows) + 1)
     except pa.ArrowException as error:
         raise InputError(f"This is not a readable Parquet file ({error}).") from error
 

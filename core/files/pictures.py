@@ -47,7 +47,7 @@ def _read_picture(path: Path) -> np.ndarray:
                 pixels = pixels[..., :-1] if pixels.shape[2] in (2, 4) else pixels  # transparency
             else:
                 upright = ImageOps.exif_transpose(image)
-                pixels = np.atleast_3d(upright if upright.mode == "L" else upright.convert("RGB"))
+                pixels = np.atleast_3d(np.asarray(upright if upright.mode == "L" else upright.convert("RGB")))
     return pixels.astype(np.uint8) * np.uint8(255) if pixels.dtype == bool else pixels
 
 

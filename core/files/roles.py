@@ -24,6 +24,7 @@ _BOOKKEEPING_NAME = re.compile(
     r"|.*[\W_](id|no|nr|index)\.?|(row|line|sample|run|batch|plate|well|event|cell)[\W_]?(id|num|number|#)"
 )
 _NUMBER_WITH_UNIT = rf"[^\pL\d]{{0,3}}{NUMBER}\D{{0,12}}"
+_OUTER_COLUMNS = 6
 _CHOOSE = "Name the column in data.readout if it is a measurement, or else in data.ignore."
 
 
@@ -60,6 +61,7 @@ def assign_roles(
             raise InputError(f"No column matches {pattern!r} in data.readout. {suggestion(pattern, table.header)}")
 
     observed = set(map(name_key, variables or roles.do))
+    outer = {*others[:_OUTER_COLUMNS], *others[-_OUTER_COLUMNS:]}
     for column in others:
         key = keys[column]
         if key in declared or _fits(key, readout):
@@ -69,7 +71,7 @@ def assign_roles(
             _refuse_misspelt_role(table.header[column], absent=[label for label in LABELS if label not in roles.labels])
         if readout:
             continue
-        if key not in observed and (reason := _why_not_readout(table, column)):
+        if key not in observed and (reason := _why_not_readout(table, column, is_outer=column in outer)):
             roles.left_out[column] = reason
         else:
             roles.readout.append(column)
@@ -108,7 +110,7 @@ def _refuse_misspelt_role(name: str, *, absent: list[str]) -> None:
         raise InputError(f"column {name!r} looks like {nearest[0]!r} but is spelt otherwise. Rename it. {_CHOOSE}")
 
 
-def _why_not_readout(table: Table, column: int) -> str | None:
+def _why_not_readout(table: Table, column: int, *, is_outer: bool) -> str | None:
     """The reason, where a column is surely no measurement. Where that is in doubt, the user is asked."""
     key = name_key(table.header[column])
     if _DATE_NAME.fullmatch(key):
@@ -132,7 +134,7 @@ def _why_not_readout(table: Table, column: int) -> str | None:
         return "row numbers"
     if not key:
         raise InputError(f"column {column + 1} holds numbers but has no name. Name it or delete it.")
-    if _BOOKKEEPING_NAME.fullmatch(key) or (whole and (_may_count_rows(numbers) or _may_be_dates(numbers))):
+    if _BOOKKEEPING_NAME.fullmatch(key) or (whole and (_may_count_rows(numbers, is_outer) or _may_be_dates(numbers))):
         raise InputError(f"column {table.header[column]!r} may hold labels, dates or row numbers. {_CHOOSE}")
     return None
 
@@ -141,12 +143,18 @@ def _counts_rows(numbers: np.ndarray) -> bool:
     return len(numbers) >= 5 and numbers[0] in (0, 1) and bool((np.diff(numbers) == 1).all())
 
 
-def _may_count_rows(numbers: np.ndarray) -> bool:
-    """Distinct and closely packed: row numbers, after rows were dropped or shuffled."""
+def _may_count_rows(numbers: np.ndarray, is_outer: bool) -> bool:
+    """Distinct and closely packed: row numbers, after rows were dropped or shuffled.
+
+    Among thousands of columns of counts some look so by chance, so those in the middle need stronger evidence.
+    """
     count = len(numbers)
     if count < 5 or np.ptp(numbers) >= 2 * count or len(np.unique(numbers)) < count:
         return False
-    return count >= 15 or bool((np.diff(numbers) > 0).all() or (count >= 8 and np.ptp(numbers) == count - 1))
+    rising, gapless = (np.diff(numbers) > 0).all(), np.ptp(numbers) == count - 1
+    if is_outer:
+        return bool(rising or count >= 15 or (gapless and count >= 8))
+    return bool((rising and count >= 10) or (gapless and count >= 15))
 
 
 def _may_be_dates(numbers: np.ndarray) -> bool:

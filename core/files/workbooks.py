@@ -76,7 +76,7 @@ def _check_size(path: Path) -> None:
 
 def _cells(sheet: CalamineSheet) -> list[list[Any]]:
     """A value in cells merged down a column belongs to each of their rows."""
-    rows = sheet.to_python(skip_empty_area=False, preserve_errors=True)
+    rows: list[list[Any]] = sheet.to_python(skip_empty_area=False, preserve_errors=True)
     for (top, left), (bottom, _) in sheet.merged_cell_ranges or ():
         for row in rows[top + 1 : bottom + 1]:
             if left < len(row):

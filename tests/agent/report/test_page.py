@@ -9,7 +9,7 @@ from PIL import Image
 
 from biols.acquisition import Acquisition
 from biols.agent import Campaign
-from biols.agent.report import write_report
+from biols.agent.report import graph_png, write_report
 from biols.agent.report.effects import latent_effects
 from biols.agent.report.style import rounded
 
@@ -40,6 +40,7 @@ def test_the_graph_files(vectors):
         assert edge["probability"] == vectors.posterior.edge_probabilities()[index, index + 1]
         assert edge["weight"] == pytest.approx(1.5, abs=0.1)
     assert np.asarray(Image.open(vectors.directory / "graph.png").convert("L")).min() < 100
+    assert graph_png(vectors.posterior) == (vectors.directory / "graph.png").read_bytes()
 
 
 def test_effects_name_the_columns_that_a_variable_moves(vectors):

@@ -49,8 +49,9 @@ def test_doubtful_columns_are_the_users_to_decide(name, cells, read_text):
 
 
 def test_counts_are_readout(read_text):
-    counts = {f"gene{index}": RNG.poisson(index + 1, ROWS) for index in range(100)}
-    assert len(read_text(table(**counts)).columns) == 102
+    counts = {f"gene{index}": cells for index, cells in enumerate(np.random.default_rng(1).poisson(6, (3000, ROWS)))}
+    first_rows = table(**counts).splitlines()[:7]
+    assert len(read_text("\n".join(first_rows)).columns) == 3002
 
 
 @pytest.mark.parametrize(
