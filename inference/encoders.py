@@ -16,8 +16,9 @@ from biols.inference.shears import EdgePriors, Labels, shear
 
 FINEST_CLAMP = 0.003
 """The prior's one row puts the error of a set value at this share of the variable's spread."""
-STIFF = 40.0
-"""With this much readout error in all, in noise variances, a column moves with its weights at every step."""
+REDRAW_AT, SHEAR_AT = 4.0, 40.0
+"""A column's stiffness is its squared error over all rows, in noise variances: what it could add to a score, in nats.
+At these, the column is redrawn at every step, and moves with its weights at every step; below, in proportion."""
 
 
 class Encoders:
@@ -36,6 +37,9 @@ class Encoders:
         """Redraw the matrix, and return the `[chain, child, source]` weights, which may move with it."""
         return weights
 
+    def adopt(self, earlier: Tensor) -> None:
+        """Start from an earlier fit's matrix."""
+
     def learn_offsets(self) -> None:
         """Learn how much the set values' read-back shifts between experiments."""
 
@@ -46,67 +50,81 @@ class LearnedEncoders(Encoders):
         k = len(found.directions)
         self.columns = found.visible.nonzero()[:, 0]
         self.rows = (summary.free.rows + summary.known.rows + summary.unknown.rows)[0]
-        self.offsets = torch.zeros_like(found.error)
-        self.known = summary.known.scatter(self.offsets)
-        self.unknown = summary.unknown.within()
-        spread = (self.known[:, k, k] / summary.known.rows.clamp(min=1)).sqrt()
+        self.freedom = summary.known.freedom + summary.unknown_freedom
+        self._set_offsets(torch.zeros_like(found.error))
+        spread = (self.labelled[:, k, k] / summary.known.rows.clamp(min=1)).sqrt()
         self.finest = (FINEST_CLAMP * torch.where(found.scale_known, spread, 1.0)).square()
 
         # Chains start as far apart as the set rows alone leave them.
-        factor = torch.linalg.cholesky(regularised(self.known[:, :k, :k]))
-        scatter = torch.linalg.solve_triangular(factor.mT, random.normal(len(spread), k, chains), upper=True)
-        self.matrix += scatter.permute(2, 1, 0) * found.error * found.scale_known
-        # The squared error that this leaves in each variable, summed over all rows.
-        factor = torch.linalg.cholesky(regularised(self.known[:, :k, :k] + self.unknown))
-        inverse_trace = torch.cholesky_inverse(factor).diagonal(dim1=1, dim2=2).sum(1)
-        self.label_error = self.rows * found.error.square() * inverse_trace * found.visible
+        factor = torch.linalg.cholesky(regularised(self.labelled[:, :k, :k]))
+        root = torch.linalg.solve_triangular(factor.mT, torch.eye(k).to(factor), upper=True)
+        self.matrix += (root @ random.normal(len(spread), k, chains)).permute(2, 1, 0) * found.error * found.scale_known
+        self.total_error = self.rows * found.error.square() * root.square().sum((1, 2)) * found.visible
+
+    def adopt(self, earlier: Tensor) -> None:
+        """Start from an earlier fit's columns, except those that the set rows now rule out."""
+        afresh, self.matrix = self.matrix, earlier
+        allowed = 4 * (self.freedom + len(self.found.directions)) * self.found.error.square() + self.finest
+        self.matrix = torch.where((self.found.scale_known & (self._squares() < allowed))[:, None], earlier, afresh)
 
     def origins(self) -> Tensor:
         mean = self.summary.known.mean(self.offsets)
         return self.summary.value_centre - (self._misreading() * mean).sum(-1)
 
     def learn_offsets(self) -> None:
-        self.offsets = offset_sizes(self.summary.known, self._misreading())
-        self.known = self.summary.known.scatter(self.offsets)
+        self._set_offsets(offset_sizes(self.summary.known, self._misreading()))
 
     def redraw(self, free_scatter: Tensor, weights: Tensor, noise: Tensor, prior: EdgePriors, temper: float) -> Tensor:
-        labels = self._draw_labels()
+        k = len(self.found.directions)
+        squares = self._squares()
+        precision = self.random.gamma(((1 + self.freedom) / 2).expand_as(squares), (self.finest + squares) / 2)
+        cross = self.labelled[:, :k, k] * self.found.scale_known[:, None]
+        labels = Labels(precision * self.found.visible, self.labelled[:, :k, :k], cross, self.typical)
         # `loading[chain, child, j]` is the coefficient of z_j in the child's standardised residual.
         identity = torch.eye(noise.shape[1]).to(noise)
         loading = (identity - weights) * (self.found.visible / noise * temper**0.5)[..., None]
-        self._redraw_columns(free_scatter, loading, labels, self.rows * temper)
 
-        stiffness = loading.square().sum(1).median(0).values * self.label_error
-        stiff = self.random.bernoulli(stiffness / STIFF).nonzero()[:, 0].tolist()
-        if stiff:
+        stiffness = loading.square().sum(1).median(0).values * self.total_error
+        due = self.random.bernoulli(stiffness / REDRAW_AT + 0.05 + ~self.found.scale_known)
+        self._redraw_columns(due, free_scatter, loading, labels, self.rows * temper)
+        if stiff := self.random.bernoulli(stiffness / SHEAR_AT).nonzero()[:, 0].tolist():
             self.matrix, weights = shear(self.matrix, weights, stiff, labels, prior, self.random)
         unscaled = self.found.visible & ~self.found.scale_known
         self.matrix /= torch.where(unscaled, self.matrix.norm(dim=1), 1.0)[:, None]
         return weights
 
-    def _draw_labels(self) -> Labels:
-        k = len(self.found.directions)
-        known = self._precision(self.known, self._misreading(), self.summary.known.freedom) * self.found.visible
-        precision = known[..., None, None] * self.known[:, :k, :k]
-        if self.summary.unknown_freedom.any():
-            unknown = self._precision(self.unknown, self.matrix.mT, self.summary.unknown_freedom) * self.found.visible
-            precision += unknown[..., None, None] * self.unknown
-        return Labels(precision, (known * self.found.scale_known)[..., None] * self.known[:, :k, k])
+    def _set_offsets(self, offsets: Tensor) -> None:
+        """`labelled`, `(d, k + 1, k + 1)`, is the scatter of features and value over the rows that pin each column.
 
-    def _redraw_columns(self, free_scatter: Tensor, loading: Tensor, labels: Labels, rows: Tensor) -> None:
+        Unknown values count as one value per experiment, with as wide an error as they turn out to have.
+        """
+        k, encoder, first = len(self.found.directions), self.matrix.mean(0), self.found.directions.T
+        unknown = self.summary.unknown.within()
+        squares = ((first[:, None] @ unknown)[:, 0] * first).sum(1).clamp(min=1e-300)
+        weight = (self.found.error.square() * self.summary.unknown_freedom / squares).clamp(max=1.0)
+        self.offsets, self.labelled = offsets, self.summary.known.scatter(offsets)
+        self.labelled[:, :k, :k] += unknown * torch.where(self.found.scale_known, weight, 1.0)[:, None, None]
+        self.typical = encoder.T @ (self.labelled[:, :k, :k] @ encoder)
+
+    def _redraw_columns(self, due: Tensor, free_scatter: Tensor, loading: Tensor, labels: Labels, rows: Tensor) -> None:
         chains, k, d = self.matrix.shape
-        quadratic = (loading.square().mT @ free_scatter.flatten(1)).view(chains, d, k, k) + labels.precision
-        factors = torch.linalg.cholesky(regularised(quadratic))
-        pull = labels.pull + (factors @ self.random.normal(chains, d, k, 1))[..., 0]
-
         residuals = (loading @ self.matrix.mT).transpose(0, 1).contiguous()
+        is_touched = loading.any(0).T
         duals = self._duals()
         shocks = self.random.normal(d, chains)
-        for slot, column in enumerate(self.columns.tolist()):
-            share, dual = loading[:, :, column].T[..., None], duals[:, :, slot]
-            residuals -= share * self.matrix[:, :, column]
-            linear = pull[:, column] - ((share * residuals) @ free_scatter).sum(0)
-            gaussian, along = torch.cholesky_solve(torch.stack([linear, dual], dim=-1), factors[:, column]).unbind(-1)
+        for slot in due[self.columns].nonzero()[:, 0].tolist():
+            column = int(self.columns[slot])
+            touched = is_touched[column].nonzero()[:, 0]
+            share, scatter, dual = loading[:, touched, column].T[..., None], free_scatter[touched], duals[:, :, slot]
+            others = residuals[touched] - share * self.matrix[:, :, column]
+            precision = labels.precision[:, column, None]
+            quadratic = torch.addmm(
+                precision * labels.scatter[column].flatten(), share[..., 0].T.square(), scatter.flatten(1)
+            )
+            factor = torch.linalg.cholesky(regularised(quadratic.view(chains, k, k)))
+            linear = precision * labels.cross[column] - ((share * others) @ scatter).sum(0)
+            linear += (factor * self.random.normal(chains, 1, k)).sum(-1)
+            gaussian, along = torch.cholesky_solve(torch.stack([linear, dual], dim=-1), factor).unbind(-1)
             # `linear` carries a draw of N(0, Q), so `gaussian` is a draw without the determinant. Along `a`, that
             # draw is pushed through the mode of t^n N(t; draw, variance), which spreads it as the density does.
             start, variance = (dual * gaussian).sum(1), (dual * along).sum(1)
@@ -117,9 +135,9 @@ class LearnedEncoders(Encoders):
             drawn = gaussian + along * ((volume - start) / variance)[:, None]
 
             self.matrix[:, :, column] = drawn
-            residuals += share * drawn
+            residuals[touched] = others + share * drawn
             dual = dual / volume[:, None]
-            duals = duals - dual[..., None] * (drawn[:, None] @ duals)
+            duals = duals.baddbmm(dual[..., None], drawn[:, None] @ duals, alpha=-1)
             duals[:, :, slot] = dual
 
     def _misreading(self) -> Tensor:
@@ -127,10 +145,10 @@ class LearnedEncoders(Encoders):
         value = -self.found.scale_known.double().expand(len(self.matrix), -1)
         return torch.cat([self.matrix.mT, value[..., None]], dim=-1)
 
-    def _precision(self, scatter: Tensor, directions: Tensor, freedom: Tensor) -> Tensor:
-        by_variable = directions.transpose(0, 1)
-        squares = ((by_variable @ scatter) * by_variable).sum(-1).T.clamp(min=0)
-        return self.random.gamma(((1 + freedom) / 2).expand_as(squares), (self.finest + squares) / 2)
+    def _squares(self) -> Tensor:
+        """`(C, d)`: the summed squares of the read-back minus the set value."""
+        by_variable = self._misreading().transpose(0, 1)
+        return ((by_variable @ self.labelled) * by_variable).sum(-1).T.clamp(min=0)
 
     def _duals(self) -> Tensor:
         """`(C, k, v)`: each visible column's `a`, with a fresh draw of the further columns."""

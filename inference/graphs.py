@@ -12,7 +12,7 @@ from biols.inference.scores import Scores
 from biols.inference.slab import Edges
 from biols.inference.tables import ParentTable
 
-CANDIDATES = 8
+FEWEST_CANDIDATES, MOST_CANDIDATES = 5, 8
 OPEN_CANDIDATES = 2
 """Candidate places kept for non-parents. A hub's surest parents give theirs up and are held for the step."""
 
@@ -51,11 +51,13 @@ def _choose_candidates(parents: Tensor, earlier: Tensor, odds: Tensor, random: R
     """The present parents, then children (which a reversal turns into parents) and the most promising others."""
     d = parents.shape[-1]
     strength = odds.asinh() + random.gumbel(*odds.shape)
+    # Each candidate doubles the table, so sparse graphs get few.
+    size = min(max(int(parents.sum(-1).double().quantile(0.9)) + 3, FEWEST_CANDIDATES), MOST_CANDIDATES, d - 1)
     held = torch.zeros_like(parents)
-    if d - 1 > CANDIDATES:
-        weakest = strength.where(parents, torch.inf).topk(CANDIDATES - OPEN_CANDIDATES, largest=False).indices
+    if size < d - 1:
+        weakest = strength.where(parents, torch.inf).topk(size - OPEN_CANDIDATES, largest=False).indices
         held = parents.scatter(2, weakest, False)
     promise = torch.where(earlier, strength + 4, strength.clamp(max=4) + 4 * parents.mT + random.gumbel(*odds.shape))
     priority = (promise + 1e3 * parents).where(~held, -torch.inf)
     priority.diagonal(dim1=1, dim2=2).fill_(-torch.inf)
-    return priority.topk(min(CANDIDATES, d - 1)).indices, held
+    return priority.topk(size).indices, held

@@ -85,8 +85,10 @@ def rows_to_still(features: int) -> int:
 
 def regularised(scatter: Tensor) -> Tensor:
     """Scatter of whitened features, made safe to factor where its rows do not span them."""
-    size = scatter.diagonal(dim1=-2, dim2=-1).amax(-1)[..., None, None]
-    return scatter + (1e-13 * size + 1e-30) * torch.eye(scatter.shape[-1], dtype=scatter.dtype, device=scatter.device)
+    padded = scatter.clone()
+    diagonal = padded.diagonal(dim1=-2, dim2=-1)
+    diagonal += 1e-13 * diagonal.amax(-1, keepdim=True) + 1e-30
+    return padded
 
 
 def _by_regression(known: Tensor, rows: Tensor) -> tuple[Tensor, Tensor, Tensor]:

@@ -1,6 +1,8 @@
 """The identity and linear readouts."""
 
+import functools
 import math
+from collections.abc import Callable
 
 import numpy as np
 import torch
@@ -13,7 +15,9 @@ WIDEST_EXACT = 512
 """Readouts with more columns are first reduced by a randomised sketch."""
 MOST_NUISANCE = 64
 """Features kept beyond one per variable."""
-ROWS_AT_ONCE = 4096
+FEW_SPARE = 6
+"""With no more columns than this beyond one per variable, noise cannot be told from signal, and all are kept."""
+ROWS_AT_ONCE = 2048
 
 
 class LinearReadout(Readout):
@@ -62,40 +66,79 @@ def read_identity(x: Tensor, columns: list[int]) -> Reading:
     return Reading(readout, z)
 
 
-def read_linear(x: Tensor, d: int) -> Reading:
-    """The principal components that stand above the noise, at least `d`, with each column weighed by its own noise."""
+def read_linear(x: Tensor, values: Tensor) -> Reading:
+    """Features that span the latents: the principal components above the noise, and columns that follow a variable alone.
+
+    `values`, `(n, d)`, holds the set values and NaN elsewhere.
+    """
     shape, x = list(x.shape[1:]), x.flatten(1)
-    n = len(x)
+    (n, size), d = x.shape, values.shape[1]
     parts = x.split(ROWS_AT_ONCE)
-    mean = sum(part.sum(0, dtype=torch.float64) for part in parts) / n
-    spread = (sum((part - mean).square().sum(0) for part in parts) / n).sqrt()
-    varies = x.amax(0) > x.amin(0)
-    unit = torch.where(varies, 1 / spread, 0.0)
+    mean = torch.stack([part.sum(0, dtype=torch.float64) for part in parts]).sum(0) / n
 
-    if x.shape[1] > WIDEST_EXACT:
-        basis = unit[:, None] * _sketch(parts, mean, unit, d + 2 * MOST_NUISANCE)
+    def total(term: Callable[[Tensor], Tensor]) -> Tensor:
+        """Sum a term over the centred rows, a part at a time, so that images are never all held as floats."""
+        return functools.reduce(torch.add, (term(part - mean) for part in parts))
+
+    if size <= WIDEST_EXACT:
+        scatter = total(_gram)
+        squares, times_scatter = scatter.diagonal(), scatter.matmul
     else:
-        basis = torch.diag(unit)
-    covariance = sum(_gram((part - mean) @ basis) for part in parts) / n
-    if x.shape[1] <= WIDEST_EXACT:
-        # A duplicate column would look like one without noise.
-        keep = varies & ~(covariance.abs() > 1 - 1e-13).tril(-1).any(1) if n > 2 else varies
-        basis, covariance = basis[:, keep], covariance[keep][:, keep]
-        weights = _noise_weights(covariance, n, d)
-        basis, covariance = basis * weights, covariance * weights * weights[:, None]
+        squares = total(lambda rows: rows.square().sum(0))
 
-    variances, directions = _spectrum(covariance)
-    k = _rank(variances, n, len(covariance), d)
-    readout = LinearReadout(shape=shape, features=k).to(x.device)
-    readout.mean, readout.projection = mean, basis @ (directions[:, :k] / variances[:k].sqrt())
-    features = readout.encode(x)
-    pieces = list(zip(features.split(ROWS_AT_ONCE), parts, strict=True))
-    readout.loadings = torch.linalg.solve(_gram(features), sum(u.T @ (part - mean) for u, part in pieces)).contiguous()
-    squares = sum((part - mean - u @ readout.loadings).square().sum(0) for u, part in pieces)
-    readout.noise = (squares / max(n - k - 1, 1)).sqrt()
-    has_floor = k < len(variances)
-    noise = readout.projection.T @ (readout.noise.square()[:, None] * readout.projection) if has_floor else None
-    return Reading(readout, features, noise=noise)
+        def times_scatter(other: Tensor) -> Tensor:
+            return total(lambda rows: rows.T @ (rows @ other))
+
+    unit = torch.where(squares > 1e-28 * n * mean.square(), (n / squares).sqrt(), 0.0)
+    if size <= WIDEST_EXACT:
+        basis = _weighed_columns(scatter * unit * unit[:, None] / n, unit, n, d)
+    else:
+        basis = unit[:, None] * Randomness(0, x.device).normal(size, d + 2 * MOST_NUISANCE)
+        for _ in range(2):  # a randomised sketch of the leading directions of the standardised columns
+            basis = unit[:, None] * torch.linalg.qr(unit[:, None] * times_scatter(basis)).Q
+    variances, directions = _spectrum(basis.T @ times_scatter(basis) / n)
+    k = _rank(variances, n, basis.shape[1], d)
+
+    def reading(projection: Tensor) -> Reading:
+        readout = LinearReadout(shape=shape, features=projection.shape[1]).to(x.device)
+        readout.mean, readout.projection = mean, projection
+        features = readout.encode(x)
+        readout.loadings = torch.linalg.solve(_gram(features), times_scatter(projection).T).contiguous()
+        leftover = total(lambda rows: rows.addmm_(rows @ projection, readout.loadings, alpha=-1).square_().sum(0))
+        readout.noise = (leftover / max(n - projection.shape[1] - 1, 1)).sqrt()
+        noise = projection.T @ (readout.noise.square()[:, None] * projection) if k < len(variances) else None
+        return Reading(readout, features, noise=noise)
+
+    projection = basis @ (directions[:, :k] / variances[:k].sqrt())
+    first = reading(projection)
+    sensors = _lone_sensors(x, first, values, (first.readout.deviation().flatten() * unit).square() > 0.5)
+    if not len(sensors):
+        return first
+    own = torch.nn.functional.one_hot(sensors, size).T * unit[:, None]
+    projection = torch.cat([projection, own], dim=1)
+    scales, mixes = _spectrum(projection.T @ times_scatter(projection) / n)
+    return reading(projection @ (mixes / scales.sqrt()))
+
+
+def _weighed_columns(correlation: Tensor, unit: Tensor, rows: int, d: int) -> Tensor:
+    """`(D, m)`: the columns that vary, each over its noise. A duplicate would look free of noise, and is left out."""
+    is_duplicate = (correlation.abs() > 1 - 1e-13).tril(-1).any(1) & (rows > 2)
+    keep = (unit > 0) & ~is_duplicate
+    return torch.diag(unit)[:, keep] * _noise_weights(correlation[keep][:, keep], rows, d)
+
+
+def _lone_sensors(x: Tensor, reading: Reading, values: Tensor, unexplained: Tensor) -> Tensor:
+    """The `unexplained` columns that follow the interventions. A variable's only sensor looks like noise to PCA."""
+    columns = unexplained.nonzero()[:, 0]
+    if not 0 < len(columns) <= WIDEST_EXACT:
+        return columns[:0]
+    probes = torch.cat([(values - values.nanmean(0)).nan_to_num(), values.isnan().double()], dim=1)
+    both = torch.cat([probes, x[:, columns].double()], dim=1)
+    both -= both.mean(0)
+    both = torch.nn.functional.normalize(both - reading.features @ (reading.features.T @ both) / len(x), dim=0)
+    correlation = (both[:, : probes.shape[1]].T @ both[:, probes.shape[1] :]).abs().amax(0).clamp(max=1 - 1e-12)
+    freedom = max(len(x) - reading.features.shape[1] - 4, 0)
+    return columns[correlation.atanh() * math.sqrt(freedom) > 5]
 
 
 def _gram(columns: Tensor) -> Tensor:
@@ -113,6 +156,8 @@ def _rank(variances: Tensor, rows: int, columns: int, d: int) -> int:
     """The least `k >= d` after which the spectrum looks like white noise, whose top is at the Marchenko-Pastur edge."""
     logs = np.log(variances.cpu().numpy())
     most = min(d + MOST_NUISANCE, len(logs))
+    if columns <= d + FEW_SPARE:
+        return most
     for k in range(d, min(most, len(logs) - 2)):
         aspect = min(min(rows - 1 - k, columns - k) / max(rows - 1 - k, columns - k), 1 - 1e-9)
         typical_log = (aspect - 1) / aspect * math.log1p(-aspect) - 1
@@ -137,12 +182,3 @@ def _noise_weights(correlation: Tensor, rows: int, d: int) -> Tensor:
         noise = (directions[:, k:].square() @ variances[k:]) / left_out ** (2 if step < 3 else 1)
         weights = weights * noise.clamp(min=1e-4 * noise.median()).rsqrt()
     return weights
-
-
-def _sketch(parts: tuple[Tensor, ...], mean: Tensor, unit: Tensor, width: int) -> Tensor:
-    """An orthonormal basis that holds the leading directions of the standardised columns."""
-    basis = Randomness(0, mean.device).normal(len(mean), width)
-    for _ in range(2):
-        standardised = ((part - mean) * unit for part in parts)
-        basis = torch.linalg.qr(sum(part.T @ (part @ basis) for part in standardised)).Q
-    return basis

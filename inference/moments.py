@@ -64,21 +64,26 @@ class Moments:
     def of(cls, rows: Rows, masks: Tensor, extra: Tensor | None = None) -> "Moments":
         """`masks` is `(n, d)`; each variable's column of `extra`, `(n, d)`, joins the features as a last column."""
         experiments = rows.experiments
-        parts = []
-        for variable, mask in enumerate(masks.T):
-            chosen = mask.nonzero()[:, 0]
-            columns, weights, experiment = rows.features[chosen], rows.weights[chosen], rows.experiment[chosen]
+        size = rows.features.shape[1] + (extra is not None)
+        products, sums = (rows.features.new_zeros(masks.shape[1], length, size) for length in (size, experiments))
+        for variable in masks.any(0).nonzero()[:, 0].tolist():
+            chosen = masks[:, variable].nonzero()[:, 0]
+            columns = rows.features.index_select(0, chosen)
             if extra is not None:
                 columns = torch.cat([columns, extra[chosen, variable, None]], dim=1)
-            weighted = columns * weights[:, None]
-            parts.append(
-                (
-                    weighted.T @ columns,
-                    totals(weighted, experiment, experiments),
-                    totals(weights, experiment, experiments),
-                )
+            weighted = columns * rows.weights[chosen, None]
+            products[variable], sums[variable] = (
+                weighted.T @ columns,
+                totals(weighted, rows.experiment[chosen], experiments),
             )
-        return cls(*(torch.stack(part) for part in zip(*parts, strict=True)))
+        return cls(products, sums, totals(masks * rows.weights[:, None], rows.experiment, experiments).T)
+
+    def without(self, other: "Moments") -> "Moments":
+        """The moments of the rows that are not among `other`'s, whose extra column is ignored."""
+        k = self.sums.shape[-1]
+        counts = (self.counts - other.counts).where(self.counts - other.counts > 1e-9, 0.0)
+        products = (self.products - other.products[:, :k, :k]) * counts.any(1)[:, None, None]
+        return Moments(products, (self.sums - other.sums[..., :k]) * (counts > 0)[..., None], counts)
 
     @property
     def rows(self) -> Tensor:
@@ -125,12 +130,9 @@ class Summary:
     def of(cls, rows: Rows) -> "Summary":
         is_known = ~rows.values.isnan()
         centre = rows.values.nanmean(0).nan_to_num()
-        return cls(
-            Moments.of(rows, ~rows.targets),
-            Moments.of(rows, is_known, rows.values - centre),
-            Moments.of(rows, rows.targets & ~is_known),
-            centre,
-        )
+        known, unknown = Moments.of(rows, is_known, rows.values - centre), Moments.of(rows, rows.targets & ~is_known)
+        everything = Moments.of(rows, torch.ones_like(is_known[:, :1]))
+        return cls(everything.without(known).without(unknown), known, unknown, centre)
 
     @property
     def unknown_freedom(self) -> Tensor:
@@ -138,5 +140,7 @@ class Summary:
 
 
 def totals(terms: Tensor, group: Tensor, groups: int) -> Tensor:
-    """Sum `terms` by group. Unlike `index_add_`, this gives the same bits on every run on CUDA too."""
-    return terms.new_zeros(groups, *terms.shape[1:]).index_put_((group,), terms, accumulate=True)
+    """Sum `terms` by group."""
+    zeros = terms.new_zeros(groups, *terms.shape[1:])
+    # `index_add_` is several times faster, but on CUDA its order of addition, and so its last bits, vary.
+    return zeros.index_put_((group,), terms, accumulate=True) if terms.is_cuda else zeros.index_add_(0, group, terms)

@@ -1,18 +1,16 @@
 """Predictions under an intervention: the Pyro model, run forwards from posterior draws."""
 
-from collections.abc import Iterator
-from contextlib import contextmanager
-
 import torch
 from torch import Tensor
 
 from biols.inference.model import Mechanisms, draw_latents, draw_readout
 from biols.inference.posterior import LatentMap, Posterior, affine
+from biols.inference.randomness import seeded
 from biols.inference.readout import Readout
 
 
 def predict_latents(posterior: Posterior, values: Tensor, seed: int) -> Tensor:
-    with _seeded(seed, values.device):
+    with seeded(seed, values.device):
         return _latents(posterior, values)
 
 
@@ -20,7 +18,7 @@ def predict_latents(posterior: Posterior, values: Tensor, seed: int) -> Tensor:
 def predict_readouts(
     posterior: Posterior, readout: Readout, latent_map: LatentMap, values: Tensor, seed: int
 ) -> Tensor:
-    with _seeded(seed, values.device):
+    with seeded(seed, values.device):
         features = affine(_latents(posterior, values), latent_map.to_features)
         expected = readout.decode(features + torch.randn_like(features) @ latent_map.nuisance)
         return draw_readout(expected, readout.deviation().clamp(min=1e-30))
@@ -33,12 +31,3 @@ def _latents(posterior: Posterior, values: Tensor) -> Tensor:
     dealt = torch.nn.functional.pad(values, (0, 0, 0, -n % len(chosen))).view(-1, len(chosen), d).transpose(0, 1)
     mechanisms = Mechanisms(posterior.weights[chosen], posterior.intercept[chosen], posterior.noise[chosen])
     return draw_latents(mechanisms, dealt, posterior.evidence.actuator).transpose(0, 1).reshape(-1, d)[:n]
-
-
-@contextmanager
-def _seeded(seed: int, device: torch.device) -> Iterator[None]:
-    """Pyro draws from torch's global generator, so borrow it and put it back."""
-    on_gpu = device.type == "cuda"
-    with torch.random.fork_rng(devices=[device] if on_gpu else []):
-        (torch.cuda.manual_seed if on_gpu else torch.default_generator.manual_seed)(seed)
-        yield

@@ -1,5 +1,8 @@
 """Seeded float64 draws on one device."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
+
 import torch
 from torch import Tensor
 
@@ -28,3 +31,12 @@ class Randomness:
 
     def bernoulli(self, probability: Tensor) -> Tensor:
         return self.uniform(*probability.shape) < probability
+
+
+@contextmanager
+def seeded(seed: int, device: torch.device) -> Iterator[None]:
+    """Pyro draws from torch's global generator, so borrow it and put it back."""
+    on_gpu = device.type == "cuda"
+    with torch.random.fork_rng(devices=[device] if on_gpu else []):
+        (torch.cuda.manual_seed if on_gpu else torch.default_generator.manual_seed)(seed)
+        yield

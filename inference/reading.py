@@ -28,7 +28,7 @@ def read(data: Dataset, kind: ReadoutKind, previous: Readout | None, seed: int, 
         columns = list(range(d))
     if columns is not None and kind in ("auto", "identity"):
         return read_identity(x, columns)
-    linear = read_linear(x, d)
+    linear = read_linear(x, torch.tensor(data.values, device=device))
     if kind == "linear" or kind == "identity":
         return linear
     return neural.read(data, x, linear, kind=kind, previous=previous, seed=seed)

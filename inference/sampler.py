@@ -1,5 +1,6 @@
 """The collapsed sampler: chains that take turns redrawing the encoder, the graph and the mechanisms."""
 
+from dataclasses import replace
 from typing import NamedTuple
 
 import torch
@@ -51,7 +52,7 @@ class Sampler:
         self.freedom = summary.free.freedom * self.visible
         self.offsets = torch.zeros_like(spread)
         self.free_scatter = summary.free.scatter(self.offsets) * self.visible[:, None, None]
-        self.scatter = self._latent_scatter(encoders.matrix)
+        self._refresh_typical()
         self.ridge = (spread.square() * torch.where(self.visible, 1e-4, PRIOR_ROWS)).repeat(chains, 1)
         self.dip_width = spread.new_full((chains,), WIDTHS[0])
         for _ in range(3):
@@ -66,12 +67,12 @@ class Sampler:
         edges = with_dip(evidence, self.dip_width)
         terms, ridge = self.terms, self.ridge
         probability = (edges.gain + terms.log_odds).sigmoid() * earlier_than(self.order)
-        self.order, self.parents = redraw_graph(self.order, self.parents, scores, edges, terms, self.random, 2)
+        self.order, self.parents = redraw_graph(self.order, self.parents, scores, edges, terms, self.random, 1)
         self._redraw_mechanisms(scores)
         return Draw(self.order, self.parents, self.weights, self.noise, ridge, terms.log_odds, probability, edges)
 
     def settle_encoders(self) -> None:
-        """Let the encoders, which start afresh, meet a graph that is carried over before they can upset it."""
+        """Let the encoders, which may have moved, meet a graph that is carried over before they can upset it."""
         self._redraw_encoders(1.0)
         self._redraw_mechanisms(self._scores())
 
@@ -95,8 +96,10 @@ class Sampler:
         self.offsets = offset_sizes(self.summary.free, self.encoders.matrix.mT - weights @ self.encoders.matrix.mT)
         self.free_scatter = self.summary.free.scatter(self.offsets) * self.visible[:, None, None]
         self.encoders.learn_offsets()
+        self._refresh_typical()
 
-    def restart_stuck_chains(self) -> None:
+    def restart_stuck_chains(self) -> bool:
+        """Returns whether any was stuck."""
         _, score = self.compare_chains()
         ranking = score.argsort(descending=True)
         rank = ranking.argsort()
@@ -104,14 +107,15 @@ class Sampler:
         source = ranking[torch.where(is_stuck, len(score) - 1 - rank, rank)]
         self.order, self.parents, self.ridge = self.order[source], self.parents[source], self.ridge[source]
         self.weights, self.noise = self.weights[source], self.noise[source]
-        self.encoders.matrix, self.scatter = self.encoders.matrix[source], self.scatter[source]
+        self.encoders.matrix = self.encoders.matrix[source]
         self.terms = self.terms._replace(log_odds=self.terms.log_odds[source], no_edge=self.terms.no_edge[source])
+        return bool(is_stuck.any())
 
     def compare_chains(self) -> tuple[Regression, Tensor]:
         """Every chain's graph fitted and scored under one encoder and one prior, so that only the graphs differ."""
         ridge = self.ridge.median(0).values.expand_as(self.ridge)
-        scatter = self._latent_scatter(self.encoders.matrix.mean(0, keepdim=True))
-        regression = Regression(Scores.of(scatter, self.freedom, ridge, self.visible), self.parents)
+        encoder = self.encoders.matrix.mean(0).expand_as(self.encoders.matrix)
+        regression = Regression(replace(self._scores(), encoder=encoder, ridge=ridge), self.parents)
         log_odds = self.terms.log_odds.mean(0).clamp(-30, 30)
         return regression, regression.score().sum(1) + (log_odds * (self.parents & self.seen)).sum((1, 2))
 
@@ -120,16 +124,16 @@ class Sampler:
         prior = EdgePriors(log_odds, self.noise[:, :, None] / self.ridge[:, None, :].sqrt(), self.dip_width)
         weights = self.encoders.redraw(self.free_scatter, self.weights, self.noise, prior, temper)
         self.parents = torch.where(self.seen, weights != 0, self.parents)
-        self.scatter = self._latent_scatter(self.encoders.matrix)
 
-    def _latent_scatter(self, encoders: Tensor) -> Tensor:
-        chains, k, d = encoders.shape
-        half = self.free_scatter.flatten(0, 1) @ encoders
-        return encoders.mT[:, None] @ half.view(chains, d, k, d)
+    def _refresh_typical(self) -> None:
+        encoder = self.encoders.matrix.mean(0)
+        self.typical = encoder.T @ (self.free_scatter @ encoder)
 
     def _scores(self, temper: float | Tensor = 1.0) -> Scores:
-        temper = temper * torch.ones_like(self.freedom)
-        return Scores.of(self.scatter * temper[..., None, None], self.freedom * temper, self.ridge, self.visible)
+        shares = temper * torch.ones_like(self.ridge)
+        return Scores(
+            self.free_scatter, self.encoders.matrix, self.typical, self.freedom, self.ridge, self.visible, shares
+        )
 
     def _redraw_mechanisms(self, scores: Scores) -> None:
         """Weights and noise, then the two priors that are learned from them: the ridge and the edge rate."""

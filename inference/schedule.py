@@ -8,7 +8,8 @@ from biols.inference.trust import Trust
 
 FIRST_ROWS = 15
 """A cold start sees the evidence of this many rows, so that strong edges find their direction before weak ones enter."""
-GROWTH = 1.5
+GROWTH = 1.8
+MOST_WARM_UPS = 6
 FEWEST_STEPS = 8
 MOST_STEPS = {"cold": 96, "warm": 24}
 
@@ -25,11 +26,16 @@ def warm_up(sampler: Sampler, *, cold: bool) -> None:
     while temper < 1:
         sampler.step(temper)
         temper *= GROWTH
-    for step in range(12 if cold and rows else 3):
+    for _ in range(MOST_WARM_UPS if cold and rows else 1):
+        edges_before = sampler.parents.sum()
         sampler.step()
-        if rows and step % 3 == 1:
-            sampler.restart_stuck_chains()
+        sampler.step()
+        if rows:
+            any_stuck = sampler.restart_stuck_chains()
             sampler.learn_offsets()
+            sampler.step()
+            if not any_stuck and (sampler.parents.sum() - edges_before).abs() <= 0.25 * len(sampler.parents):
+                break
 
 
 def draw_until_settled(sampler: Sampler, trust: Trust, tolerance: float, *, cold: bool) -> tuple[list[Draw], Check]:

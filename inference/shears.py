@@ -11,17 +11,22 @@ import torch
 from torch import Tensor
 
 from biols.inference.randomness import Randomness
-from biols.inference.scores import PRIOR_ROWS, EdgeEvidence
+from biols.inference.scores import PRIOR_ROWS, ROUNDING, EdgeEvidence
 from biols.inference.slab import with_dip
+from biols.inference.subsets import Subsets
 
 
 class Labels(NamedTuple):
-    """The set rows' log likelihood for column j of the encoder: `pull . b - b . precision . b / 2`."""
+    """The set rows' log likelihood for column j of the encoder: `precision * (cross . b - b . scatter . b / 2)`."""
 
     precision: Tensor
-    """`(C, d, k, k)`."""
-    pull: Tensor
-    """`(C, d, k)`."""
+    """`(C, d)`."""
+    scatter: Tensor
+    """`(d, k, k)`."""
+    cross: Tensor
+    """`(d, k)`."""
+    typical: Tensor
+    """`(d, d, d)`: `scatter` in terms of the latents, under one encoder that is close to every chain's."""
 
 
 class EdgePriors(NamedTuple):
@@ -37,49 +42,61 @@ def shear(
 ) -> tuple[Tensor, Tensor]:
     """For each of `children`, add or drop at most one edge and redraw the weights. Returns the encoder and weights."""
     chains, k, d = encoder.shape
-    weights = weights.clone()
+    encoder, weights = encoder.clone(), weights.clone()
+    sources = torch.arange(d, device=weights.device)
     reach = torch.linalg.inv(torch.eye(d).to(weights) - weights)
     for child in children:
         # Moving the child's column moves each descendant's column by the total effect on it.
         moved, unit, old = reach[:, :, child], prior.unit[:, child], weights[:, child]
-        precision = (moved.square()[:, None] @ labels.precision.flatten(2)).view(chains, k, k)
-        slopes = labels.pull - (labels.precision @ encoder.mT[..., None])[..., 0]
-        slope_at_zero = moved[:, None] @ slopes + (old[:, None] @ encoder.mT) @ precision
-        standardised = encoder * unit[:, None]
-        quadratic = standardised.mT @ precision @ standardised
-        quadratic.diagonal(dim1=1, dim2=2).mul_(1 + 1e-12).add_(1.0)
-        linear = (slope_at_zero @ standardised).mT
+        touched = (moved.abs() > 1e-9 * prior.unit[:, :, child]).any(0).nonzero()[:, 0]
+        share, scatter = (moved * labels.precision)[:, touched], labels.scatter[touched]
+        slopes = labels.cross[touched, None] - encoder[:, :, touched].permute(2, 0, 1) @ scatter
+        weight = share * moved[:, touched]
+        curvature = (weight @ scatter.flatten(1)).view(chains, k, k)
+        slope = (share.T[..., None] * slopes).sum(0)[:, None] + (old[:, None] @ encoder.mT) @ curvature
+        density = _Density(encoder * unit[:, None], curvature, slope)
+        typical = (weight @ labels.typical[touched].flatten(1)).view(chains, d, d) * (unit[:, None] * unit[..., None])
+        typical.diagonal(dim1=1, dim2=2).mul_(1 + ROUNDING).add_(1.0)
 
-        parents = old != 0
-        evidence = _edge_evidence(quadratic, linear, parents, unit[:, child, None], unit)
+        parents = Subsets(old != 0)
+        evidence = density.edges(parents, typical, unit, child)
         odds = with_dip(evidence, prior.dip_width).gain[:, 0] + prior.log_odds[:, child]
-        changes = random.bernoulli(odds.sigmoid()) != parents
+        changes = random.bernoulli(odds.sigmoid()) != parents.members
         first = (random.uniform(chains, d) * changes).argmax(1, keepdim=True)
-        parents = parents ^ (changes & (torch.arange(d, device=first.device) == first))
+        parents = Subsets(parents.members ^ (changes & (sources == first)))
 
-        factor = _factor(quadratic, parents)
-        shock = factor @ random.normal(chains, d, 1)
-        new = torch.cholesky_solve(linear + shock, factor)[..., 0] * parents * unit
+        new = density.solve(parents, random.normal(*parents.index.shape))[0] * unit
         change = (new - old)[:, None]
-        encoder = encoder + (encoder @ change.mT) * moved[:, None]
-        reach = reach + moved[..., None] * (change @ reach)
+        encoder[:, :, touched] += (encoder @ change.mT) * moved[:, None, touched]
+        reach[:, touched] += moved[:, touched, None] * (change @ reach)
         weights[:, child] = new
     return encoder, weights
 
 
-def _factor(quadratic: Tensor, parents: Tensor) -> Tensor:
-    return torch.linalg.cholesky(quadratic * (parents[:, None] & parents[..., None]) + torch.diag_embed(~parents))
+class _Density(NamedTuple):
+    """Standardised weights `b` have the log density `slope . s - s . curvature . s / 2 - b . b / 2`, with `s = basis b`."""
 
+    basis: Tensor
+    curvature: Tensor
+    slope: Tensor
 
-def _edge_evidence(quadratic: Tensor, linear: Tensor, parents: Tensor, own_unit: Tensor, unit: Tensor) -> EdgeEvidence:
-    """`(C, 1, d)` terms for standardised weights whose log density is `linear . b - b . quadratic . b / 2`."""
-    covariance = torch.cholesky_inverse(_factor(quadratic, parents)) * parents[:, None]
-    estimate = covariance @ linear
-    leftover = (quadratic.diagonal(dim1=1, dim2=2) - ((quadratic @ covariance) * quadratic).sum(2)).clamp(min=1.0)
-    variance = torch.where(parents, covariance.diagonal(dim1=1, dim2=2), 1 / leftover)
-    beta = torch.where(parents, estimate[..., 0], (linear - quadratic @ estimate)[..., 0] / leftover)
-    # One more parent also changes the prior on the child's noise.
-    shape = (PRIOR_ROWS + parents.sum(1, keepdim=True) - parents.double()) / 2
-    noise_prior = shape.lgamma() - (shape + 0.5).lgamma() - (2 * own_unit.square()).log() / 2
-    gain = (variance.log() + beta.square() / variance) / 2 + noise_prior
-    return EdgeEvidence(gain[:, None], beta[:, None], variance[:, None], unit[:, None])
+    def solve(self, parents: Subsets, shock: Tensor | float = 0.0) -> tuple[Tensor, Tensor]:
+        """The mode over the parents' weights, or a draw given a white `shock`; and their inverse factor."""
+        basis = parents.columns(self.basis)
+        block = basis.mT @ self.curvature @ basis
+        block.diagonal(dim1=1, dim2=2).mul_(1 + ROUNDING).add_(1.0)
+        factor = parents.inverse_factor(block)
+        whitened = (factor * (self.slope @ basis)).sum(-1) + shock
+        return parents.spread((factor * whitened[..., None]).sum(1)), factor
+
+    def edges(self, parents: Subsets, typical: Tensor, unit: Tensor, child: int) -> EdgeEvidence:
+        """`(C, 1, d)` terms."""
+        mode, factor = self.solve(parents)
+        pivot = parents.pivots(factor, parents.columns(typical).mT, typical.diagonal(dim1=1, dim2=2))
+        slope = (self.slope - (mode[:, None] @ self.basis.mT) @ self.curvature) @ self.basis
+        beta = torch.where(parents.members, mode, slope[:, 0] / pivot)
+        # One more parent also changes the prior on the child's noise.
+        shape = (PRIOR_ROWS + parents.count[:, None] - parents.members.double()) / 2
+        noise_prior = shape.lgamma() - (shape + 0.5).lgamma() - (2 * unit[:, child, None].square()).log() / 2
+        gain = (beta.square() * pivot - pivot.log()) / 2 + noise_prior
+        return EdgeEvidence(gain[:, None], beta[:, None], 1 / pivot[:, None], unit[:, None])

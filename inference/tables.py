@@ -6,8 +6,9 @@ import torch
 from torch import Tensor
 
 from biols.inference.randomness import Randomness
-from biols.inference.scores import Regression, Scores
+from biols.inference.scores import Scores
 from biols.inference.slab import log_acceptance
+from biols.inference.subsets import Subsets
 
 
 class ParentTable:
@@ -66,13 +67,11 @@ def _dip(log_determinant: Tensor, residual: Tensor, exponent: Tensor, width: Ten
 
 def _eliminate(scores: Scores, held: Tensor, candidates: Tensor) -> tuple[Tensor, Tensor, Tensor, Tensor]:
     """The `(2^K, C, d)` terms of the score. Each step doubles the subsets, by the next candidate's Schur complement."""
-    chains, d, size = candidates.shape
-    child = torch.arange(d, device=candidates.device).expand(chains, d)
-    index = torch.cat([candidates, child[..., None]], dim=-1)
-    block = scores.rows(index).gather(3, index[:, :, None, :].expand(-1, -1, size + 1, -1))
-    base = Regression(scores, held)
-    projection = base.projection.gather(3, index[:, :, None, :].expand(-1, -1, base.projection.shape[2], -1))
-    block = (block - projection.mT @ projection).permute(2, 3, 0, 1).contiguous()[:, :, None]
+    size, base = candidates.shape[-1], Subsets(held & scores.seen)
+    width = base.index.shape[-1]
+    block = scores.block(torch.cat([base.index, candidates], dim=-1))
+    projection = base.inverse_factor(block[..., :width, :width]) @ (block[..., :width, width:] * base.used[..., None])
+    block = (block[..., width:, width:] - projection.mT @ projection).permute(2, 3, 0, 1).contiguous()[:, :, None]
 
     is_seen = (scores.visible[candidates] & scores.visible[:, None]).long()
     log_determinant = torch.zeros_like(base.count)[None]

@@ -47,12 +47,22 @@ def test_graph_weights_noise_and_latents_are_recovered(world, play, settings):
     assert np.abs((posterior.latents(x) - z) / z.std(0)).mean() < 0.05
 
 
+@pytest.mark.parametrize("spare_columns", [2, 40])
+def test_a_variable_with_one_sensor_of_its_own_is_found(spare_columns):
+    rng = np.random.default_rng(0)
+    values = np.where(rng.random((400, 3)) < 0.3, 3 * rng.standard_normal((400, 3)), np.nan)
+    z = np.where(np.isnan(values), rng.standard_normal((400, 3)), values)
+    x = np.column_stack([z[:, :2] @ rng.standard_normal((2, 6)), z[:, 2], np.zeros((400, spare_columns))])
+    posterior = fit(Dataset.of(x + 0.05 * rng.standard_normal(x.shape), values), settings=LINEAR)
+    assert all(verdict.identified and verdict.readout_error < 0.2 for verdict in posterior.verdicts)
+
+
 def test_a_hub_with_more_parents_than_candidates_is_recovered():
     rng = np.random.default_rng(0)
     z = rng.standard_normal((1500, 21))
     z[:, 0] += z[:, 1:].sum(1)
     probabilities = fit(Dataset.of(z, z * np.nan), settings=PosteriorSettings(readout="identity")).edge_probabilities()
-    assert (probabilities[1:, 0] > 0.9).all() and probabilities.sum() < 21
+    assert (probabilities[1:, 0] > 0.9).all() and (probabilities > 0.5).sum() == 20
 
 
 def test_a_weak_edge_is_found_given_enough_rows():

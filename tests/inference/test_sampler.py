@@ -1,6 +1,7 @@
 """The sampler's moves, against enumeration and Monte Carlo."""
 
 import itertools
+from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -27,13 +28,15 @@ def small_scores(seed):
     z = rng.standard_normal((40, 4)) @ np.linalg.inv(np.eye(4) - np.triu(rng.uniform(-0.8, 0.8, (4, 4)), 1))
     free = rng.random((40, 4)) < 0.8
     scatter = torch.tensor(np.stack([np.cov(z[mask].T) * (mask.sum() - 1) for mask in free.T]))
-    return Scores.of(scatter[None], torch.tensor(free.sum(0) - 1.0), torch.ones(1, 4).double(), torch.ones(4).bool())
+    ones = torch.ones(1, 4).double()
+    return Scores(
+        scatter, torch.eye(4).double()[None], scatter, torch.tensor(free.sum(0) - 1.0), ones, ones[0].bool(), ones
+    )
 
 
 def repeated(scores, chains):
-    return Scores(
-        scores.matrix.expand(chains, -1, -1, -1), scores.freedom, scores.ridge.expand(chains, -1), scores.visible
-    )
+    ones = torch.ones(chains, 4).double()
+    return replace(scores, encoder=scores.encoder.expand(chains, -1, -1), ridge=ones, temper=ones)
 
 
 def family_evidence(scores, width, random):
@@ -53,7 +56,7 @@ def family_evidence(scores, width, random):
     ("seed", "width", "candidates", "tolerance"), [(0, 1e-6, 8, 0.015), (1, 0.2, 8, 0.015), (2, 0.2, 2, 0.06)]
 )
 def test_chains_match_enumeration_of_all_dags(ordered_graphs, monkeypatch, seed, width, candidates, tolerance):
-    monkeypatch.setattr(graphs, "CANDIDATES", candidates)
+    monkeypatch.setattr(graphs, "MOST_CANDIDATES", candidates)
     monkeypatch.setattr(graphs, "OPEN_CANDIDATES", 1)
     scores, random, width = small_scores(seed), Randomness(seed, CPU), torch.tensor(width, dtype=torch.float64)
     rate, heaviness = np.random.default_rng(seed).uniform(0.2, 0.6, (4, 4)), np.array([3.0, 1.0, 0.5, 2.0])
@@ -86,7 +89,7 @@ def test_encoder_draws_match_importance_sampling():
     values[:10, 0], values[10:20, 1] = 3 * rng.standard_normal((2, 10))
     z = np.where(np.isnan(values), rng.standard_normal((40, 2)), values + 0.7 * rng.standard_normal((40, 2)))
     data = Dataset.of(z @ [[1.0, 0.5], [-0.3, 2.0]], values)
-    problem = Problem.of(data, read_linear(torch.tensor(data.x), 2), None, CPU)
+    problem = Problem.of(data, read_linear(torch.tensor(data.x), torch.tensor(values)), None, CPU)
     chains, scatter = 4000, problem.summary.free.scatter(torch.zeros(2).double())
     encoders = LearnedEncoders(problem.summary, problem.found, chains, Randomness(0, CPU))
     zeros, ones = torch.zeros(chains, 2, 2).double(), torch.ones(chains, 2).double()

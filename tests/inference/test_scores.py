@@ -2,6 +2,7 @@
 
 import itertools
 import math
+from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -32,9 +33,13 @@ def rows(seed, n=14, d=4):
     return z, torch.tensor(rng.random((n, d)) < 0.75)
 
 
-def scores_of(z, free, ridge=RIDGE):
+def scores_of(z, free, chains=1):
+    """The latents are handed over as mixed features, with the encoder that unmixes them."""
     scatter = torch.stack([z[mask].T.cov() * (mask.sum() - 1) for mask in free.T])
-    return Scores.of(scatter[None], free.sum(0).double() - 1, ridge[None], torch.ones(len(ridge), dtype=torch.bool))
+    mixing = torch.tensor(np.random.default_rng(0).standard_normal((4, 6)))
+    encoder, ridge = mixing.pinverse().expand(chains, -1, -1), RIDGE.expand(chains, -1)
+    freedom, visible = free.sum(0).double() - 1, torch.ones(4, dtype=torch.bool)
+    return Scores(mixing.T @ scatter @ mixing, encoder, scatter, freedom, ridge, visible, torch.ones_like(ridge))
 
 
 def log_evidence(z, free, graph):
@@ -67,7 +72,7 @@ def test_scores_are_the_models_evidence(seed):
     z, free = rows(seed)
     scores = scores_of(z, free)
     # A proper intercept prior, however wide, costs no row; the scores' flat one does.
-    scores = Scores(scores.matrix, scores.freedom + 1, scores.ridge, scores.visible)
+    scores = replace(scores, rows=scores.rows + 1)
     rng = np.random.default_rng(seed)
     graphs = [
         torch.tensor(np.triu(rng.random((4, 4)) < 0.6, 1)[order][:, order])
@@ -130,8 +135,7 @@ def test_the_dip_agrees_with_quadrature(beta, variance):
 
 def test_drawn_weights_have_the_conjugate_moments():
     z, free = rows(1, n=60)
-    one = scores_of(z, free)
-    scores = Scores(one.matrix.expand(20_000, -1, -1, -1), one.freedom, one.ridge.expand(20_000, -1), one.visible)
+    scores = scores_of(z, free, chains=20_000)
     parents = torch.ones(4, 4, dtype=torch.bool).tril(-1).expand(20_000, -1, -1)
     weights, noise = Regression(scores, parents).draw(Randomness(0, torch.device("cpu")))
     scatter = z[free[:, 3]].T.cov() * (free[:, 3].sum() - 1)

@@ -1,0 +1,124 @@
+"""From a fitted model to a `Posterior`: the checks, the verdicts, and the evidence that acquisitions build on."""
+
+import math
+from dataclasses import dataclass
+from functools import cached_property
+
+import torch
+from torch import Tensor
+
+from biols.findings import Check, Verdict
+from biols.inference.checks import Fitted, run_checks
+from biols.inference.identification import SPARE_ROWS
+from biols.inference.posterior import Evidence, LatentMap, Posterior
+from biols.inference.problem import Problem
+from biols.inference.readout import Reading
+from biols.inference.trust import Trust, readout_leak
+
+
+@dataclass(frozen=True)
+class Latents:
+    """One estimate of every row's latents: `problem.rows.features @ encoder + centre`."""
+
+    names: tuple[str, ...]
+    problem: Problem
+    reading: Reading | None
+    encoder: Tensor
+    centre: Tensor
+
+    @cached_property
+    def z(self) -> Tensor:
+        return self.problem.rows.features @ self.encoder + self.centre
+
+    @cached_property
+    def misreading(self) -> Tensor:
+        """`(d,)` root mean square gap between set and read-back values, allowing for the fit; NaN where there is none."""
+        gaps = self.z - self.problem.rows.values
+        freedom = (~gaps.isnan()).sum(0) - (0 if self.problem.direct else len(self.encoder) + 1)
+        error = (gaps.square().nansum(0) / freedom).sqrt()
+        return torch.where(self.problem.found.visible & (freedom > 0), error, torch.nan)
+
+
+def examine(latents: Latents, weights: Tensor, noise: Tensor) -> tuple[list[Check], Trust]:
+    """The checks on one model, with `weights` as `[child, source]`, and how far each child's evidence can be trusted."""
+    problem, reading, visible = latents.problem, latents.reading, latents.problem.found.visible
+    if reading is None or not visible.any():
+        return [], Trust(torch.ones_like(noise), torch.ones_like(noise))
+    misreading = latents.misreading.nan_to_num(0.0) * (not problem.direct)
+    systematic = torch.zeros_like(noise) if reading.error is None else reading.error.nan_to_num(0.0) * visible
+    random = torch.zeros_like(noise)
+    if reading.noise is not None:
+        to_latents = problem.whitener @ latents.encoder
+        random = ((reading.noise @ to_latents) * to_latents).sum(0).clamp(min=0).sqrt()
+    clamp_error = (misreading.square() - systematic.square() - random.square()).clamp(min=0).sqrt()
+    if reading.noise is None and reading.error is None:
+        random = misreading  # the read-back error of set values bounds the noise from above
+    checks, violation = run_checks(Fitted(latents.names, problem.rows, latents.z, weights, noise, visible, clamp_error))
+    return checks, Trust.of(problem.summary.free.freedom, readout_leak(weights, noise, random, systematic), violation)
+
+
+def describe(
+    latents: Latents,
+    fields: dict[str, Tensor],
+    *,
+    ridge: Tensor,
+    offsets: Tensor,
+    trust: Trust,
+    checks: list[Check],
+    state: dict[str, Tensor],
+) -> Posterior:
+    """`fields` holds the draws and marginals, under their names in `Posterior`."""
+    problem, reading, encoder = latents.problem, latents.reading, latents.encoder
+    found, summary, k = problem.found, problem.summary, len(encoder)
+    scale = fields["noise"].median(0).values
+    clamped_rows = problem.rows.targets.sum(0)
+
+    def of_latents(scatter: Tensor) -> Tensor:
+        return encoder.T @ (scatter[:, :k, :k] @ encoder) * found.visible[:, None, None]
+
+    low, high = torch.cat([latents.z, latents.centre[None]]).aminmax(dim=0)
+    unbounded = torch.full_like(scale, torch.inf)
+    evidence = Evidence(
+        free_rows=summary.free.rows,
+        free_scatter=of_latents(summary.free.scatter(offsets)),
+        clamped_scatter=of_latents(summary.known.scatter(torch.zeros_like(scale))),
+        ridge=ridge,
+        actuator=latents.misreading.nan_to_num(0.0).maximum(1e-3 * scale),
+        offsets=offsets,
+        trust=trust.readout,
+        low=low,
+        high=high,
+        visible_low=reading.visible_low if reading and reading.visible_low is not None else -unbounded,
+        visible_high=reading.visible_high if reading and reading.visible_high is not None else unbounded,
+        rows_to_identify=0 if problem.direct else max(k, len(scale)) + SPARE_ROWS,
+    )
+    errors = [None if math.isnan(error) else error for error in latents.misreading.tolist()]
+    facts = (found.visible.tolist(), found.scale_known.tolist(), found.reasons, clamped_rows.tolist(), errors)
+    return Posterior(
+        names=latents.names,
+        **fields,
+        clamped_rows=clamped_rows.double(),
+        scale=scale,
+        centre=latents.centre,
+        verdicts=tuple(Verdict(*fact) for fact in zip(latents.names, *facts, strict=True)),
+        checks=tuple(checks),
+        evidence=evidence,
+        state=state,
+        readout=reading.readout if reading else None,
+        latent_map=_latent_map(problem, reading, encoder, latents.centre) if reading else None,
+    )
+
+
+def _latent_map(problem: Problem, reading: Reading, encoder: Tensor, centre: Tensor) -> LatentMap:
+    to_latents = problem.whitener @ encoder
+    centred = reading.features - problem.feature_mean
+    standard = centred @ to_latents / problem.spread
+    loadings = torch.linalg.pinv(standard.T @ standard, rtol=1e-14, hermitian=True) @ (standard.T @ centred)
+    leftover = centred - standard @ loadings
+    variances, directions = torch.linalg.eigh(leftover.T @ leftover / len(leftover))
+    to_features = loadings / problem.spread[:, None]
+    return LatentMap(
+        to_latents=torch.cat([to_latents, (centre - problem.feature_mean @ to_latents)[None]]),
+        to_features=torch.cat([to_features, (problem.feature_mean - centre @ to_features)[None]]),
+        nuisance=(directions * variances.clamp(min=0).sqrt()).T.contiguous(),
+    )
