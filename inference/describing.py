@@ -32,7 +32,7 @@ class Latents:
 
     @cached_property
     def misreading(self) -> Tensor:
-        """`(d,)` root mean square gap between set and read-back values, allowing for the fit; NaN where there is none."""
+        """`(d,)` root mean square gap between set and read-back values, allowing for the fit, or NaN."""
         gaps = self.z - self.problem.rows.values
         freedom = (~gaps.isnan()).sum(0) - (0 if self.problem.direct else len(self.encoder) + 1)
         error = (gaps.square().nansum(0) / freedom).sqrt()
@@ -40,7 +40,7 @@ class Latents:
 
 
 def examine(latents: Latents, weights: Tensor, noise: Tensor) -> tuple[list[Check], Trust]:
-    """The checks on one model, with `weights` as `[child, source]`, and how far each child's evidence can be trusted."""
+    """The checks on one model, with `weights` as `[child, source]`, and how far each child's evidence is trusted."""
     problem, reading, visible = latents.problem, latents.reading, latents.problem.found.visible
     if reading is None or not visible.any():
         return [], Trust(torch.ones_like(noise), torch.ones_like(noise))

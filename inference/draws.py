@@ -52,7 +52,7 @@ def _complete(sampler: Sampler, draw: Draw) -> tuple[Tensor, Tensor, Tensor]:
 
 
 def _chance_direct(log_odds: Tensor, visible: Tensor) -> Tensor:
-    """The chance that a dependence between identified variables is an edge, not two edges through an unidentified one."""
+    """The chance that a dependence between identified variables is an edge, not a path through a hidden one."""
     rate = log_odds.sigmoid() * ~visible
     incoming = (log_odds.sigmoid() * ~visible[:, None]).maximum(rate.mT)
     detour_odds = rate @ incoming

@@ -1,8 +1,8 @@
 """Each chain's linear map from features to latents, redrawn so that its error reaches the graph.
 
 With `z = u B` for whitened features `u`, the density of the rows is that of `z` times `|det B|^n`. Given the
-mechanisms, a column `b` of `B` therefore has the density `|a.b|^n exp(-b.Q.b / 2 + h.b)`, where `a` is orthogonal to the
-other columns. Features that no variable accounts for count as further columns, with white noise for latents.
+mechanisms, a column `b` of `B` therefore has the density `|a.b|^n exp(-b.Q.b / 2 + h.b)`, where `a` is orthogonal to
+the other columns. Features that no variable accounts for count as further columns, with white noise for latents.
 """
 
 import torch

@@ -67,7 +67,7 @@ def read_identity(x: Tensor, columns: list[int]) -> Reading:
 
 
 def read_linear(x: Tensor, values: Tensor) -> Reading:
-    """Features that span the latents: the principal components above the noise, and columns that follow a variable alone.
+    """Features that span the latents: the principal components above the noise, and any lone sensors.
 
     `values`, `(n, d)`, holds the set values and NaN elsewhere.
     """

@@ -73,12 +73,12 @@ def draw_readout(expected: Tensor, deviation: Tensor, x: Tensor | None = None) -
 
 
 class IntervenedSCM(dist.TorchDistribution):
-    """The latents of `(..., n, d)` rows: a set variable is its value plus actuator noise, the rest follow their parents.
+    """The latents of `(..., n, d)` rows: a set one is its value plus actuator noise, the rest follow their parents.
 
     The graph is acyclic, so the density is the product of each variable's Gaussian given its parents.
     """
 
-    arg_constraints: ClassVar[dict[str, constraints.Constraint]] = {}  # type: ignore[misc]
+    arg_constraints: ClassVar[dict[str, constraints.Constraint]] = {}
     support = constraints.real_vector
     has_rsample = True
 

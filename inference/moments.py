@@ -102,7 +102,7 @@ class Moments:
         return self.products - self.sums.mT @ self.means
 
     def worth(self, offsets: Tensor) -> Tensor:
-        """`(..., d, E)`: how many rows each experiment's mean is worth, under offsets of variance `offsets * noise^2`."""
+        """`(..., d, E)`: the rows that each experiment's mean is worth, at offsets of variance `offsets * noise^2`."""
         return self.counts / (1 + self.counts * offsets[..., None])
 
     def mean(self, offsets: Tensor) -> Tensor:

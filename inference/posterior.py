@@ -113,7 +113,7 @@ class Posterior:
         return self._where_scaled(effects.mean(0), low, high)
 
     def graph(self, threshold: float = 0.5) -> "nx.DiGraph":
-        """The edges more probable than `threshold`, with their `probability` and, where its scale is known, `weight`."""
+        """The edges more probable than `threshold`, with `probability` and, where the scale is known, `weight`."""
         probabilities, weights = self.edge_probabilities(), self.weight_intervals()[0]
         return self._network(probabilities > threshold, probability=probabilities, weight=weights)
 

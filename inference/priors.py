@@ -57,7 +57,7 @@ class GraphPrior:
     def draw_terms(self, parents: Tensor, countable: Tensor) -> tuple[Tensor, Tensor]:
         """Draw the edge rate, given which of the `countable` forward pairs are `parents`.
 
-        Returns `(C, d, d)` log odds of each edge, and the log weight of having the source before the child with no edge.
+        Returns the `(C, d, d)` log odds of each edge, and the log weight of a source before a child with no edge.
         """
         countable = countable & ~self.stated
         present, possible = (parents & countable).sum(1).double(), countable.sum(1).double()

@@ -15,7 +15,7 @@ from biols.settings import ReadoutKind
 
 def read(data: Dataset, kind: ReadoutKind, previous: Readout | None, seed: int, device: torch.device) -> Reading:
     d, size = len(data.names), math.prod(data.x.shape[1:])
-    x = torch.from_numpy(np.require(data.x, requirements="CW")).to(device)
+    x = torch.from_numpy(np.require(data.x, requirements=("C", "W"))).to(device)
     if not x.is_floating_point() and x.dtype != torch.uint8:
         x = x.double()  # torch has few operations on the other integer types
     columns = data.observed_columns()

@@ -35,6 +35,10 @@ class Draw(NamedTuple):
 
 
 class Sampler:
+    weights: Tensor
+    noise: Tensor
+    terms: GraphTerms
+
     def __init__(
         self,
         summary: Summary,

@@ -7,7 +7,7 @@ from biols.inference.sampler import Draw, Sampler
 from biols.inference.trust import Trust
 
 FIRST_ROWS = 15
-"""A cold start sees the evidence of this many rows, so that strong edges find their direction before weak ones enter."""
+"""A cold start sees this many rows' evidence, so that strong edges find their direction before weak ones enter."""
 GROWTH = 1.8
 MOST_WARM_UPS = 6
 FEWEST_STEPS = 8

@@ -74,7 +74,7 @@ def shear(
 
 
 class _Density(NamedTuple):
-    """Standardised weights `b` have the log density `slope . s - s . curvature . s / 2 - b . b / 2`, with `s = basis b`."""
+    """Standardised weights `b` have the log density `slope.s - s.curvature.s / 2 - b.b / 2`, with `s = basis b`."""
 
     basis: Tensor
     curvature: Tensor

@@ -22,7 +22,7 @@ WIDTH_PRIOR = (0.02, 0.08, 0.25, 0.35, 0.3)
 
 
 class Edges(NamedTuple):
-    """What the data says of each single edge, as `[chain, child, source]`, with the child's other parents as they are."""
+    """What the data says of each edge, as `[chain, child, source]`, with the child's other parents as they are."""
 
     gain: Tensor
     """The log Bayes factor for the edge."""

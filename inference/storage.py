@@ -12,6 +12,7 @@ from biols.findings import Check, Verdict
 from biols.inference.linear import IdentityReadout, LinearReadout
 from biols.inference.neural import READOUTS
 from biols.inference.posterior import Evidence, LatentMap, Posterior
+from biols.inference.readout import Readout
 
 
 def dump(posterior: Posterior) -> bytes:
@@ -50,7 +51,7 @@ def load(data: bytes, device: torch.device) -> Posterior:
 
     readout, latent_map = None, None
     if stored := description["readout"]:
-        kinds = {"identity": IdentityReadout, "linear": LinearReadout, **READOUTS}
+        kinds: dict[str, type[Readout]] = {"identity": IdentityReadout, "linear": LinearReadout, **READOUTS}
         readout = kinds[stored["kind"]](**stored["arguments"]).to(device)
         readout.load_state_dict(part("readout"))
         latent_map = LatentMap(**part("latent_map"))
