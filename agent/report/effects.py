@@ -39,7 +39,7 @@ def latent_effects(posterior: Posterior, sample: Dataset) -> list[Effect]:
         if not verdict.identified:
             continue
         swept = np.tile(usual, (_FRAMES, 1))
-        swept[:, index] = np.linspace(low[index], high[index], _FRAMES)
+        swept[:, index] = _round_steps(low[index], high[index])
         readouts = posterior.decode(swept).reshape(_FRAMES, *sample.x.shape[1:])
         change = readouts[-1] - readouts[0]
         if is_picture:
@@ -55,6 +55,11 @@ def latent_effects(posterior: Posterior, sample: Dataset) -> list[Effect]:
 def column_spread(x: np.ndarray) -> np.ndarray:
     """Infinite for a constant column, so that dividing by it hides the column."""
     return np.where(x.max(0) > x.min(0), x.std(0, dtype=np.float64), np.inf)
+
+
+def _round_steps(low: float, high: float) -> np.ndarray:
+    decimals = 2 - int(np.floor(np.log10(high - low or 1)))
+    return np.linspace(low, high, _FRAMES).round(decimals) + 0.0  # adding zero turns -0.0 into 0.0
 
 
 def _strip(change: np.ndarray) -> str:

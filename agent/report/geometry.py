@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from itertools import pairwise
 
 import numpy as np
+from matplotlib.bezier import BezierSegment
 
 from biols.agent.report.layout import Layout, Pair, arrange, assign_layers
 
@@ -54,6 +55,13 @@ def place(pairs: Sequence[Pair], widths: np.ndarray) -> Geometry:
     geometry = Geometry(centres[:, axes], sizes[:, axes], [curve[:, axes] for curve in curves])
     _place_underneath(geometry, [node for node in range(len(widths)) if node not in layer])
     return geometry
+
+
+def trace(curve: np.ndarray) -> np.ndarray:
+    """`(k, 2)` points along a curve, about evenly spaced."""
+    segments = [curve[start : start + 4] for start in range(0, len(curve) - 1, 3)]
+    steps = [np.linspace(0, 1, 2 + int(np.linalg.norm(segment[-1] - segment[0]) / 4)) for segment in segments]
+    return np.concatenate([BezierSegment(segment)(t) for segment, t in zip(segments, steps, strict=True)])
 
 
 def _layer_lengths(layer: dict[int, int], sizes: np.ndarray) -> np.ndarray:

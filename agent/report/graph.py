@@ -15,7 +15,7 @@ from matplotlib.path import Path
 
 from biols.agent.report import style
 from biols.agent.report.edges import Edge, open_edges
-from biols.agent.report.geometry import place
+from biols.agent.report.geometry import Geometry, place, trace
 from biols.inference import Posterior
 
 # Lengths are in points.
@@ -61,11 +61,10 @@ def graph_figure(posterior: Posterior) -> Figure:
     axes = figure.add_axes((0, 0, 1, 1), xlim=(left, right), ylim=(bottom, top))
     axes.set_axis_off()
 
-    taken = list(zip(geometry.centres, half_sizes, strict=True))
     for edge, curve in zip(edges, geometry.curves, strict=True):
         _draw_edge(axes, edge, curve)
-        if len(edges) <= _LABELLED_UP_TO:
-            _label_edge(axes, edge, curve, taken)
+    if len(edges) <= _LABELLED_UP_TO:
+        _label_edges(axes, edges, geometry)
     for index, (label, verdict) in enumerate(zip(labels, posterior.verdicts, strict=True)):
         (x, y), (width, height) = geometry.centres[index], geometry.sizes[index]
         look = _node_look(verdict.identified)
@@ -110,23 +109,24 @@ def _draw_edge(axes: Axes, edge: Edge, curve: np.ndarray) -> None:
     axes.add_artist(line).set_gid(f"{name}-line")
 
 
-def _label_edge(axes: Axes, edge: Edge, curve: np.ndarray, taken: list[tuple[np.ndarray, np.ndarray]]) -> None:
-    """A settled edge's weight or a doubtful one's probability, near mid-way; left off where it would cover another."""
-    if edge.settled and np.isnan(edge.weight):
-        return
-    text = style.rounded(edge.weight, 2) if edge.settled else f"{edge.probability:.0%}"
-    half = np.array([2.5 * len(text) + 3, 5.5])
-    for share in sorted(np.linspace(0.2, 0.8, 13), key=lambda share: abs(share - 0.5)):
-        leg, t = divmod(share * (len(curve) // 3), 1)
-        bernstein = np.array([(1 - t) ** 3, 3 * t * (1 - t) ** 2, 3 * t**2 * (1 - t), t**3])
-        spot = bernstein @ curve[3 * int(leg) :][:4]
-        if all((np.abs(spot - centre) > half + other).any() for centre, other in taken):
-            taken.append((spot, half))
-            backing = {"facecolor": "white", "linewidth": 0, "pad": 0.6, "alpha": 0.9}
-            x, y = spot
-            label = axes.text(x, y, text, size=7.5, ha="center", va="center", color=_COLOURS[edge.sign], bbox=backing)
-            label.set_gid(f"edge-{edge.source}-{edge.target}-label")
-            return
+def _label_edges(axes: Axes, edges: Sequence[Edge], geometry: Geometry) -> None:
+    """A settled edge's weight or a doubtful one's probability, clear of other edges and near mid-way."""
+    traces = [trace(curve) for curve in geometry.curves]
+    centres, halves = geometry.centres, geometry.sizes / 2
+    for index, (edge, spots) in enumerate(zip(edges, traces, strict=True)):
+        text = style.rounded(edge.weight, 2) if edge.settled else f"{edge.probability:.0%}"
+        half = np.array([2.5 * len(text) + 2, 5.0])
+        others = np.concatenate([np.full((1, 2), np.inf), *traces[:index], *traces[index + 1 :]])
+        clearance = np.abs((spots[:, None] - others) / half).max(2).min(1)
+        from_middle = np.abs(np.linspace(-0.5, 0.5, len(spots)))
+        is_free = (np.abs(spots[:, None] - centres) > halves + half).any(2).all(1) & (from_middle < 0.35)
+        if not text or not is_free.any():
+            continue
+        x, y = spots[np.where(is_free, clearance.clip(max=1.6) - from_middle, -np.inf).argmax()]
+        centres, halves = np.vstack([centres, (x, y)]), np.vstack([halves, half])
+        backing = {"facecolor": "white", "linewidth": 0, "pad": 0.6}
+        label = axes.text(x, y, text, size=7.5, ha="center", va="center", color=_COLOURS[edge.sign], bbox=backing)
+        label.set_gid(f"edge-{edge.source}-{edge.target}-label")
 
 
 def _node_look(identified: bool) -> dict:

@@ -84,9 +84,7 @@ def _template() -> jinja2.Template:
     environment = jinja2.Environment(
         loader=jinja2.PackageLoader(__package__, "."), autoescape=True, trim_blocks=True, lstrip_blocks=True
     )
-    environment.filters.update(
-        rounded=style.rounded, exact="{:,.10g}".format, counted=counted, shortened=style.shortened
-    )
+    environment.filters.update(rounded=style.rounded, exact=style.exact, counted=counted, shortened=style.shortened)
     environment.globals.update(
         RULED_OUT=RULED_OUT, SETTLED=SETTLED, LISTED_EDGES=_LISTED_EDGES, LISTED_ROWS=_LISTED_ROWS
     )

@@ -68,3 +68,7 @@ def rounded(value: float | None, digits: int = 3) -> str:
         return ""
     is_whole = value == 0 or 10 ** (digits - 1) <= float(f"{abs(value):.{digits}g}") < 1e9
     return (f"{value:,.0f}" if is_whole else f"{value:#.{digits}g}").replace("-", "\N{MINUS SIGN}")
+
+
+def exact(value: float) -> str:
+    return f"{value:,.10g}".replace("-", "\N{MINUS SIGN}")

@@ -16,7 +16,7 @@ from biols.files.table import Table
 LABELS = ("targets", "experiment", "pair", "sample", "image")
 DO = re.compile(r"do ?\((.*)\)", re.IGNORECASE)
 
-_NEARLY_DO = re.compile(r"do[\W_]")
+_NEARLY_DO = re.compile(r"do[\W_]|.*\bdo\(")
 _ROW_NUMBER_NAME = re.compile(r"|#|(row|line|index|idx|id|no\.|n[r°º])\W*|unnamed: \d+|__index_level_\d+__")
 _DATE_NAME = re.compile(r"(.*[\W_])?(date|datum|datetime|timestamp)([\W_].*)?")
 _BOOKKEEPING_NAME = re.compile(
@@ -105,6 +105,11 @@ def _fits(key: str, patterns: Sequence[str]) -> bool:
 def _refuse_misspelt_role(name: str, *, absent: list[str]) -> None:
     """Leaving out a misspelt `targets` or `do()` column would pass interventions off as observations."""
     key = name_key(name)
+    if re.search(r"[,;] ?do\(", key):
+        raise InputError(
+            f"column {name[:60]!r} holds several columns in one: the spreadsheet did not split the sheet at its "
+            "commas. Split them, for example with Text to Columns."
+        )
     nearest = difflib.get_close_matches(key, absent, n=1, cutoff=0.85) if key.isalpha() else []
     if nearest := ["do(NAME)"] if _NEARLY_DO.match(key) else nearest:
         raise InputError(f"column {name!r} looks like {nearest[0]!r} but is spelt otherwise. Rename it. {_CHOOSE}")

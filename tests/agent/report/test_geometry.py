@@ -3,13 +3,7 @@ import itertools
 import numpy as np
 import pytest
 
-from biols.agent.report.geometry import place
-
-
-def points_on(curve):
-    t = np.linspace(0, 1, 20)[:, None]
-    bernstein = np.hstack([(1 - t) ** 3, 3 * t * (1 - t) ** 2, 3 * t**2 * (1 - t), t**3])
-    return np.concatenate([bernstein @ curve[start : start + 4] for start in range(0, len(curve) - 1, 3)])
+from biols.agent.report.geometry import place, trace
 
 
 @pytest.mark.parametrize("seed", range(12))
@@ -25,7 +19,7 @@ def test_boxes_stay_apart_and_edges_join_their_own_ends_around_the_rest(seed):
     assert overlapping.sum() == count
     for pair, curve in zip(pairs, geometry.curves, strict=True):
         assert (np.abs(curve[[0, -1]] - centres[list(pair)]) <= halves[list(pair)] + 1.01).all()
-        assert not (np.abs(points_on(curve)[:, None] - centres) < halves).all(2).any()
+        assert not (np.abs(trace(curve)[:, None] - centres) < halves).all(2).any()
 
 
 def test_a_chain_runs_one_way():

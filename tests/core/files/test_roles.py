@@ -90,3 +90,8 @@ def test_targets_may_have_a_plus_in_their_names(read_text):
     )
     assert data.targets.tolist() == [[True, False, True], [False, True, True], [False, False, False]]
     assert data.observed_columns() == [0, 1, 2] and not data.labelled.any()
+
+
+def test_a_sheet_that_was_opened_as_one_column_is_not_taken_for_observations(read_text):
+    with pytest.raises(InputError, match="several columns in one"):
+        read_text("sample,experiment,do(a);y1;y2\nexp001-1,exp001,2.5;0,5;1,5\n", variables=["a"], columns=["y1", "y2"])
