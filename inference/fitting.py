@@ -10,8 +10,10 @@ from biols.inference.collapsed import collapsed_posterior
 from biols.inference.posterior import Posterior
 from biols.inference.priors import GraphPrior, with_earlier
 from biols.inference.problem import Problem
-from biols.inference.randomness import Randomness
+from biols.inference.randomness import Randomness, seeded
 from biols.inference.reading import read
+from biols.inference.variational.decoder import DecoderReadout
+from biols.inference.variational.method import choose_method
 from biols.prior_knowledge import check_prior
 from biols.settings import PosteriorSettings, PriorSettings
 
@@ -36,8 +38,18 @@ def fit(
     knowledge = check_prior(prior, data.names)
     if earlier is not None:
         knowledge = with_earlier(knowledge, data.names, earlier.names, earlier.edge_probabilities())
-    reading = read(data, settings.readout, previous.readout if previous else None, seed, device) if len(data) else None
+    is_variational = settings.kind == "variational"
+    method = choose_method(settings.variational, prior, knowledge, earlier is not None) if is_variational else None
+    readout = previous.readout if previous else None
+    readout = readout.encoder if isinstance(readout, DecoderReadout) else readout
+    reading = read(data, settings.readout, readout, seed, device) if len(data) else None
     with torch.no_grad():
         problem = Problem.of(data, reading, limits, device)
         graph_prior = GraphPrior(knowledge, prior, Randomness(seed, device))
+        if method and reading:  # with no rows, both kinds are the prior
+            from biols.inference.variational.posterior import VariationalFit  # imports Pyro
+
+            job = VariationalFit(data, problem, reading, method, settings.variational, prior, graph_prior, earlier)
+            with seeded(seed, device):
+                return job.posterior()
         return collapsed_posterior(data.names, problem, reading, graph_prior, settings, previous)

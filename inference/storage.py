@@ -13,6 +13,7 @@ from biols.inference.linear import IdentityReadout, LinearReadout
 from biols.inference.neural import READOUTS
 from biols.inference.posterior import Evidence, LatentMap, Posterior
 from biols.inference.readout import Readout
+from biols.inference.variational.decoder import DecoderReadout
 
 
 def dump(posterior: Posterior) -> bytes:
@@ -51,8 +52,7 @@ def load(data: bytes, device: torch.device) -> Posterior:
 
     readout, latent_map = None, None
     if stored := description["readout"]:
-        kinds: dict[str, type[Readout]] = {"identity": IdentityReadout, "linear": LinearReadout, **READOUTS}
-        readout = kinds[stored["kind"]](**stored["arguments"]).to(device)
+        readout = _blank_readout(**stored).to(device)
         readout.load_state_dict(part("readout"))
         latent_map = LatentMap(**part("latent_map"))
     return Posterior(
@@ -65,3 +65,10 @@ def load(data: bytes, device: torch.device) -> Posterior:
         latent_map=latent_map,
         **part("posterior"),
     )
+
+
+def _blank_readout(kind: str, arguments: dict[str, Any]) -> Readout:
+    if kind == DecoderReadout.kind:
+        return DecoderReadout(**arguments | {"encoder": _blank_readout(**arguments["encoder"])})
+    kinds: dict[str, type[Readout]] = {"identity": IdentityReadout, "linear": LinearReadout, **READOUTS}
+    return kinds[kind](**arguments)
