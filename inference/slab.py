@@ -28,7 +28,7 @@ class Edges(NamedTuple):
     """The log Bayes factor for the edge."""
     mean: Tensor
     variance: Tensor
-    """Of the weight, given that the edge exists."""
+    """Given that the edge exists: the weight's estimate, which the dip does not move, and its mean square error."""
     dip_width: Tensor
 
 
@@ -44,12 +44,9 @@ def with_dip(evidence: EdgeEvidence, width: Tensor) -> Edges:
     log_kept = log_acceptance(evidence.beta.square(), evidence.variance, width)
     dip = log_kept - log_acceptance(0.0, 1.0, width)
     # The posterior is the Gaussian one, less a narrower Gaussian that is shrunk towards zero by `1 - freed`.
-    removed_odds = (-log_kept).expm1()
     freed = evidence.variance / (width.square() + evidence.variance)
-    shift = removed_odds * freed * evidence.beta
-    variance = evidence.variance * (1 + removed_odds * freed) - shift * (freed * evidence.beta + shift)
-    mean = (evidence.beta + shift) * evidence.unit
-    return Edges(evidence.gain + dip, mean, variance * evidence.unit.square(), width[:, 0, 0])
+    spread = evidence.variance + (-log_kept).expm1() * freed * (evidence.variance - freed * evidence.beta.square())
+    return Edges(evidence.gain + dip, evidence.beta * evidence.unit, spread * evidence.unit.square(), width[:, 0, 0])
 
 
 def draw_width(evidence: EdgeEvidence, parents: Tensor, random: Randomness) -> Tensor:

@@ -129,8 +129,8 @@ def test_the_dip_agrees_with_quadrature(beta, variance):
     edges = with_dip(EdgeEvidence(*terms), torch.tensor([0.2], dtype=torch.float64))
     mass, first, second = (moment(power, beta, variance**0.5) for power in range(3))
     assert edges.gain.item() == pytest.approx(math.log(mass / moment(0, 0.0, 1.0)), abs=1e-6)
-    assert edges.mean.item() == pytest.approx(first / mass, abs=1e-6)
-    assert edges.variance.item() == pytest.approx(second / mass - (first / mass) ** 2, rel=1e-5)
+    assert edges.mean.item() == pytest.approx(beta)
+    assert edges.variance.item() == pytest.approx((second - 2 * beta * first) / mass + beta**2, rel=1e-5)
 
 
 def test_drawn_weights_have_the_conjugate_moments():
