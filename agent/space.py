@@ -44,20 +44,15 @@ def limits_seen(parts: Sequence[Dataset]) -> tuple[Limits, ...]:
     return tuple(limits)
 
 
-def tidy(values: np.ndarray, space: DesignSpace) -> np.ndarray:
-    """Round free values to a ten-millionth of their range, so that a spreadsheet's round trip changes no digit."""
-    tidied = values.copy()
-    for index, limits in enumerate(space.limits):
-        if limits.step is None and limits.levels is None and limits.high > limits.low:
-            decimals = 7 - math.floor(math.log10(limits.high - limits.low))
-            tidied[:, index] = limits.snap(np.round(values[:, index], decimals))
-    return tidied
-
-
 def allows(space: DesignSpace, values: np.ndarray) -> bool:
-    is_set = ~np.isnan(values)
-    snapped = np.stack([limits.snap(column) for limits, column in zip(space.limits, values.T, strict=True)], axis=1)
-    return bool((snapped == values)[is_set].all() and is_set.sum(axis=1).max() <= space.max_targets)
+    """Whether `(n, d)` values keep to the limits. A free value need not be rounded as a proposal would be."""
+    for limits, column in zip(space.limits, values.T, strict=True):
+        given = column[~np.isnan(column)]
+        is_free = limits.step is None and limits.levels is None
+        nearest = np.clip(given, limits.low, limits.high) if is_free else limits.snap(given)
+        if (nearest != given).any():
+            return False
+    return bool((~np.isnan(values)).sum(axis=1).max() <= space.max_targets)
 
 
 def spelled(name: str, names: Sequence[str], where: str) -> str:

@@ -17,7 +17,7 @@ from biols.agent.results import findings, write_results
 from biols.agent.seeds import Stream, derive_seed
 from biols.agent.setup import Objects, Setup
 from biols.agent.sources import Source
-from biols.agent.space import allows, spelled_prior, tidy
+from biols.agent.space import allows, spelled_prior
 from biols.agent.store import Store
 from biols.dataset import Dataset, check_size, name_key
 from biols.design import Experiment
@@ -44,7 +44,7 @@ def choose_experiment(store: Store, setup: Setup, record: Record) -> Experiment:
     )
     taken = {name_key(experiment.id) for experiment in record.experiments}
     id = unused_id(taken, (f"exp{later:03}" for later in itertools.count(number)))
-    return Experiment(id, record.names, tidy(setup.space.draw(design, rng), setup.space), design.reason)
+    return Experiment(id, record.names, setup.space.draw(design, rng), design.reason)
 
 
 def propose(store: Store, setup: Setup, record: Record) -> Record:

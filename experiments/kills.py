@@ -27,6 +27,8 @@ from biols.agent.cli import main as biols
 from biols.environments import EnvironmentSettings, make_environment
 
 KILLS_IN_A_ROW = 5
+LATE_SHARE = 0.2
+"""The report and MLflow take most of a small command's time, so only this share of kills is spread over all of it."""
 processes = multiprocessing.get_context("forkserver")
 processes.set_forkserver_preload(["biols.acquisition", "biols.agent.report", "biols.inference"])
 
@@ -114,17 +116,20 @@ def kill_repeatedly(work: Path, name: str, arguments: list[str], kills: int, rng
 
     reset()
     execute(["--version"])  # starts the fork server, which is not part of a command's duration
-    started = time.monotonic()
+    started = time.time()
     execute(arguments)
-    duration, expected, stages = time.monotonic() - started, outcome(folder), Counter[str]()
+    recording, whole = (folder / "campaign.json").stat().st_mtime - started, time.time() - started
+    expected, last_stage, stages = outcome(folder), stage(folder), Counter[str]()
     while stages.total() < kills:
         reset()
         for _ in range(min(KILLS_IN_A_ROW, kills - stages.total())):
-            if not execute(arguments, kill_after=duration * rng.uniform() ** 2):  # most of the writing comes early
+            window = whole if rng.uniform() < LATE_SHARE else recording
+            if not execute(arguments, kill_after=rng.uniform(0, window)):
                 break
-            stages[stage(folder)] += 1
-        else:
-            execute(arguments)
+            stages[reached := stage(folder)] += 1
+            if reached == last_stage:
+                break
+        execute(arguments)
         found = outcome(folder)
         differing = [key for key in expected.keys() | found.keys() if expected.get(key) != found.get(key)]
         assert not differing, f"after killing {name}, these differ from an unbroken run: {differing}"

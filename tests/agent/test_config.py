@@ -4,7 +4,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from biols.agent.config_file import load_config, parse_changes
-from biols.agent.space import allows, design_space, limits_seen, spelled_prior, tidy
+from biols.agent.space import allows, design_space, limits_seen, spelled_prior
 from biols.dataset import Dataset
 from biols.design import Design, Limits
 from biols.errors import InputError
@@ -131,9 +131,12 @@ def test_limits_from_data_are_those_that_were_set():
 
 @settings(max_examples=50, derandomize=True, deadline=None)
 @given(low=st.floats(-1e6, 1e6), span=st.floats(1e-6, 1e6), seed=st.integers(0, 99))
-def test_tidy_values_keep_to_the_limits_and_barely_move(low, span, seed):
-    space = space_of({"range": [low, low + span], "max_targets": 2})
-    design = Design(np.array([True, True]), np.full(2, low), np.full(2, span))
-    values = space.draw(design, np.random.default_rng(seed))
-    assert allows(space, tidy(values, space))
-    assert np.abs(tidy(values, space) - values).max() <= 1e-7 * span + 1e-9
+def test_a_proposal_stays_allowed_when_its_range_widens_but_not_when_it_is_cut_off(low, span, seed):
+    def within(high):
+        return space_of({"range": [low, high], "max_targets": 2})
+
+    design = Design(np.array([True, True]), np.full(2, low + span), np.full(2, span / 9))
+    values = within(low + span).draw(design, np.random.default_rng(seed))
+    assert allows(within(low + span), values)
+    assert allows(within(low + 1000 * span), values)
+    assert not allows(within(low + span / 2), values)
