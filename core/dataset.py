@@ -10,7 +10,7 @@ import numpy as np
 
 from biols.errors import InputError, suggestion
 
-MAX_VARIABLES = 256
+MAX_VARIABLES = 512
 MAX_ROWS = 5_000_000
 MAX_READOUT = 2**24
 """Numbers in one row's readout: a 2048 x 2048 picture with four channels."""
