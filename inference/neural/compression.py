@@ -27,9 +27,9 @@ class Compression(torch.nn.Module):
         self.register_buffer("unit", torch.zeros(shape, dtype=torch.float64))
         self.register_buffer("basis", torch.zeros(self._flat_size(), codes))
 
-    def fit(self, x: Tensor) -> None:
+    def fit(self, x: Tensor, rows: Tensor) -> None:
         """Directions in which `x` does not vary are dropped, so the code may come out shorter."""
-        sample = evenly(x, min(SAMPLE_ROWS, max(128, 8 * NUMBERS_AT_ONCE // x[0].numel()))).double()
+        sample = x[evenly(rows, min(SAMPLE_ROWS, max(128, 8 * NUMBERS_AT_ONCE // x[0].numel())))].double()
         self.origin = sample.median(0).values
         self._fit_layer(sample - self.origin)
         flat = self._flatten(self._standardise(sample))

@@ -13,13 +13,10 @@ from biols.inference.neural.training import Schedule, Trainer
 from biols.inference.randomness import Randomness
 
 HELD_OUT_EVERY = 16
-CORE_ROWS_PER_LATENT = 200
-FEWEST_CORE_ROWS = 2000
+CORE_ROWS, CORE_ROWS_PER_LATENT = 1500, 75
 MOST_TRAINING_ROWS = 16384
-RATE = 0.015
-DECAY_ROWS = 24.0
-"""A step shrinks the weights by this many rows over all rows: the prior weighs less as the data grows."""
-MOST_DECAY = 0.016
+RATE, DECAY, FEW_ROWS = 0.02, 0.016, 2000
+"""The step size and weight decay for few rows. Both fall as rows are added: they are the network's prior."""
 STEPS = 1.0
 POLISH = 0.3
 WIDTH = 160
@@ -37,15 +34,15 @@ def train_afresh(
     n, d = values.shape
     width, codes = (max(WIDTH, 4 * d), max(128, 3 * d)) if curved else (0, rank + 8)
     readout = kind(shape=list(x.shape[1:]), latents=d, width=width, codes=codes, rows=0, first_rows=n).to(x.device)
-    readout.compression.fit(x)
+    usable = (~held_out(n, x.device)).nonzero()[:, 0]
+    core = usable[_most_set(~values[usable].isnan() & labelled, random)]
+    readout.compression.fit(x, core)
     code = readout.compression.compress(x)
     readout.decoder = Decoder(d, width, code.shape[1]).to(x.device)
     readout.labelled = labelled
     readout.centre = values.nanmean(0).where(labelled, 0.0)
     readout.unit = (values - readout.centre).square().nanmean(0).sqrt().where(labelled, 1.0)
 
-    usable = (~held_out(n, x.device)).nonzero()[:, 0]
-    core = usable[_most_set(~values[usable].isnan() & labelled, random)]
     z, error = _linear_start(code, _standard(readout, values), core)
     size = z[core].square().mean(1).median().sqrt()
     readout.unit *= size
@@ -53,13 +50,13 @@ def train_afresh(
 
     if curved:
         readout.decoder.randomise(random)
-        trainer.imitate(core, 60, RATE)
+        trainer.imitate(core, 60, RATE / 2)
     else:
         readout.decoder.last.copy_(least_squares(trainer.z[core], code[core]))
         trainer.imitate(core, 0, RATE)
     trainer.fit_scm(core, trainer.z[core], sweeps=3)
     steps = _cold_steps(len(core), d) if curved else 100
-    trainer.train(core, Schedule(steps, RATE if curved else RATE / 20, _decay(core) * curved, cold=True))
+    trainer.train(core, _schedule(trainer, steps, len(core), cold=True))
     if len(core) < len(usable):
         known, trainer.z = trainer.z[core], first_guess(readout.decoder, code, trainer.z[core])
         trainer.z[core] = known
@@ -82,17 +79,18 @@ def train_further(previous: MlpReadout, x: Tensor, values: Tensor, random: Rando
 def _polish(trainer: Trainer, usable: Tensor, steps: int) -> None:
     pool = usable[trainer.random.uniform(len(usable)).argsort()[: min(MOST_TRAINING_ROWS, 64 * steps + 2048)]]
     trainer.settle(pool, INVERSION_STEPS)
-    curved = trainer.decoder.width > 0
-    rate = RATE / 4 if curved else RATE / 50
-    trainer.train(pool, Schedule(steps, rate, _decay(usable) / 4 * curved))
+    trainer.train(pool, _schedule(trainer, steps, len(pool), cold=False))
 
 
 def _cold_steps(rows: int, d: int) -> int:
     return int(STEPS * min(1500, 300 * d**0.5) * min(1.0, rows / 1000) ** 0.5)
 
 
-def _decay(rows: Tensor) -> float:
-    return min(MOST_DECAY, DECAY_ROWS / len(rows))
+def _schedule(trainer: Trainer, steps: int, rows: int, *, cold: bool) -> Schedule:
+    scarcity, pace = min(1.0, FEW_ROWS / rows), 1.0 if cold else 0.4
+    if not trainer.decoder.width:  # it starts from least squares, and has little way to go
+        return Schedule(steps, pace * RATE / 20, 0.0, cold)
+    return Schedule(steps, pace * RATE * scarcity**0.5, pace * DECAY * scarcity**2, cold)
 
 
 def _standard(readout: MlpReadout, values: Tensor) -> Tensor:
@@ -107,7 +105,7 @@ def _most_set(is_set: Tensor, random: Randomness) -> Tensor:
     n, d = is_set.shape
     ranking = (is_set.sum(1) + random.uniform(n)).argsort(descending=True)
     ranked = is_set[ranking]
-    chosen = torch.arange(n, device=is_set.device) < max(FEWEST_CORE_ROWS, CORE_ROWS_PER_LATENT * d)
+    chosen = torch.arange(n, device=is_set.device) < CORE_ROWS + CORE_ROWS_PER_LATENT * d
     for cells in (ranked, ~ranked):  # every variable must be seen both set and left alone
         chosen |= (cells & (cells.cumsum(0) <= 100 + 2 * d)).any(1)
     return ranking[chosen]

@@ -27,6 +27,8 @@ FIRST_LAYER_SPEED = 3.0
 LATENT_STEP = 0.7
 """The share of a Newton step that a row takes at each visit; its curvature is up to a block old."""
 FINEST_CLAMP = 0.02
+ISOTROPY = 0.05
+SLACK = 0.15
 
 
 @dataclass(frozen=True)
@@ -145,9 +147,9 @@ class Trainer:
         tilt /= (2 * torch.linalg.matrix_norm(tilt, 2)).clamp(min=1)  # so that the change can be undone
         # Nothing fixes the scale of a latent without labels, and it would shrink away.
         tilt.diagonal().add_(torch.where(self.values.isnan().all(0), z.std(0).clamp(0.5, 2) - 1, 0.0))
-        self.actuator = (
-            ((gap.square().sum(0) + self.actuator.square()) / (say.sum(0) + 1)).sqrt().clamp(FINEST_CLAMP, 1)
-        )
+        measured = (gap.square().sum(0) + self.actuator.square()) / (say.sum(0) + 1)
+        reading = (variance * is_set).sum(0) / say.sum(0).clamp(min=1e-3)
+        self.actuator = measured.maximum((SLACK * reading).clamp(max=0.1)).sqrt().clamp(FINEST_CLAMP, 1)
 
         change = identity[:, :-1] + tilt
         self.decoder.absorb(change)
@@ -163,8 +165,8 @@ class Trainer:
         n, c = residual.shape
         squares = (residual @ whitener).square().sum(1)
         weighted = (residual / noisiness_of(c * squares / squares.median(), c, 0).sqrt()[:, None]).double()
-        own = squares.median() / c / whitener.square().sum(1)
-        covariance = (weighted.T @ weighted + torch.diag(c * own + n * 1e-10)) / (n + c)
+        covariance = weighted.T @ weighted / n
+        covariance.diagonal().add_((ISOTROPY + c / n) * covariance.diagonal().mean() + 1e-10)
         whitener = torch.linalg.inv(torch.linalg.cholesky(covariance)).T.float()
         typical = (residual @ whitener).square().mean(1).median().clamp(min=1e-2)
         self.decoder.whitener.copy_(whitener / typical.sqrt())
