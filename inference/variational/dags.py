@@ -16,7 +16,7 @@ from biols.inference.variational.plackett_luce import (
     straight_through,
 )
 
-FIRST_LOGIT = 1.0
+FIRST_LOGIT = 2.0
 """Most edges start switched on, since an edge's weight learns only while it is."""
 
 
@@ -88,7 +88,7 @@ class MaskedDag(nn.Module):
         return Graphs(order, forward * edges, self.divergence(keys.argsort(-1, descending=True)))
 
     def divergence(self, orders: Tensor) -> Tensor:
-        """`KL(order) + E_order KL(edges | order)`. A masked edge costs nothing, so each counts as often as it is forward."""
+        """`KL(order) + E_order KL(edges | order)`: an edge counts as often as it is forward, and a masked one is free."""
         forward = self.precedence.chance_before(self.scores)
         of_edges = (forward * (self.edge_divergences() - self.prior.pull)).sum()
         return order_divergence(self.scores, self.prior.scores, orders) + of_edges

@@ -6,7 +6,7 @@
 import torch
 from torch import Tensor
 
-TEMPERATURE = 0.3
+TEMPERATURE = 1.0
 
 
 def perturb(scores: Tensor, count: int) -> Tensor:
@@ -33,7 +33,7 @@ def straight_through(hard: Tensor, soft: Tensor) -> Tensor:
 
 
 def order_divergence(scores: Tensor, prior_scores: Tensor, orders: Tensor) -> Tensor:
-    """An estimate of `KL(PL(scores) || PL(prior_scores))` from two or more draws of the first; its gradient is unbiased too.
+    """`KL(PL(scores) || PL(prior_scores))` and its gradient, without bias, from two or more draws of the first.
 
     An order is a series of choices among the variables that are left, so by the chain rule the divergence is the
     expected sum of those choices' divergences. The slides keep only the first choice.

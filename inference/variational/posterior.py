@@ -21,7 +21,7 @@ from biols.inference.trust import Trust
 from biols.inference.variational.dags import DagPrior, GivenOrder, MaskedDag, UnmaskedDag
 from biols.inference.variational.decoder import Decoder, DecoderReadout
 from biols.inference.variational.draws import gather
-from biols.inference.variational.gaussian import GaussianParameters
+from biols.inference.variational.gaussian import DiagonalGaussian
 from biols.inference.variational.horseshoe import Horseshoe, horseshoe_scale
 from biols.inference.variational.likelihoods import Decoded, Likelihood, Perceptrons, Regressed
 from biols.inference.variational.method import Method
@@ -61,7 +61,7 @@ class VariationalFit:
                 likelihood = Perceptrons(problem.rows.features @ standard, shares)
             else:
                 scatter = standard.T @ free.scatter(offsets) @ standard * worth[:, None, None]
-                likelihood = Regressed(self._gaussian(unit), scatter, free.freedom * worth)
+                likelihood = Regressed(self._weights(unit), scatter, free.freedom * worth)
             program = Program(self._graph(), likelihood)
             train(program, Schedule.of(self.settings, decoded=False))
             return program, gather(program, unit, thresholded=self.method.graph == "algorithm4")
@@ -89,7 +89,7 @@ class VariationalFit:
         x, mean, spread = _standardised(self.data.x, unit.device)
         network = Decoder(d, x.shape[1]).to(unit.device)
         network.randomise()
-        program = Program(self._graph(), Decoded(self._gaussian(unit), network, x, rows.values / unit, rows.targets))
+        program = Program(self._graph(), Decoded(self._weights(unit), network, x, rows.values / unit, rows.targets))
         train(program, Schedule.of(self.settings, decoded=True))
         fields = gather(program, unit, thresholded=True)
         fields["intercept"] = torch.zeros_like(fields["noise"])
@@ -115,11 +115,12 @@ class VariationalFit:
             prior = prior.replaced_by(earlier.state["order_scores"], earlier.state["edge_logits"])
         return MaskedDag(prior)
 
-    def _gaussian(self, unit: Tensor) -> GaussianParameters:
+    def _weights(self, unit: Tensor) -> DiagonalGaussian:
+        zeros = unit.new_zeros(len(unit), len(unit))
         if self.method.graph != "algorithm4":
-            return GaussianParameters(dist.Normal(unit.new_zeros(()), 1.0), unit)
+            return DiagonalGaussian("weights", dist.Normal(zeros, 1.0), zeros)
         scale = horseshoe_scale(self.prior.degree or USUAL_DEGREE, len(unit), len(self.data))
-        return GaussianParameters(Horseshoe(scale * unit[:, None] / unit), unit)
+        return DiagonalGaussian("weights", Horseshoe(scale * unit[:, None] / unit), zeros)
 
     @cached_property
     def _latents(self) -> Latents:
@@ -142,7 +143,7 @@ class VariationalFit:
         worst = int(excess.argmax())
         message = (
             f"The posterior puts the noise of {self.data.names[worst]} at {noise[worst]:.2g}, but the data shows "
-            f'{seen[worst]:.2g}. Its probabilities and intervals are too sure; posterior.kind = "collapsed" gives sound ones.'
+            f'{seen[worst]:.2g}. Its probabilities and intervals are too sure: use posterior.kind = "collapsed".'
         )
         return Check("posterior noise", False, message)
 

@@ -16,8 +16,10 @@ from biols.inference.variational.likelihoods import Likelihood
 from biols.settings import VariationalSettings
 
 THESIS_RATE, THESIS_EPOCHS = 0.0008, 10_000
-FAST_RATES = {"graph": 0.1, "likelihood.gaussian": 0.03, "likelihood.network": 0.004, "likelihood": 0.02}
+FAST_RATES = {"graph.scores": 0.03, "graph": 0.06, "likelihood.weights": 0.04, "likelihood.network": 0.004, "": 0.02}
 """By the start of a parameter's name; the first match counts."""
+FAST_MEMORY = 0.95
+"""Gradients shrink a thousandfold as the fit improves; with AdaBelief's usual memory, late steps would go nowhere."""
 BATCH = 256
 NUMBERS_AT_ONCE = 2**19
 
@@ -27,12 +29,12 @@ class Schedule:
     steps: int
     draws: int
     thesis: bool
-    """Every row in every step, at the thesis's constant rate. Otherwise minibatches, at higher rates that fall to zero."""
+    """Every row in every step, at the thesis's constant rate. Otherwise minibatches, at high rates that fall to 0."""
 
     @classmethod
     def of(cls, settings: VariationalSettings, *, decoded: bool) -> "Schedule":
         thesis = settings.schedule == "thesis"
-        steps = THESIS_EPOCHS if thesis else 2000 if decoded else 600
+        steps = THESIS_EPOCHS if thesis else 1500 if decoded else 800
         return cls(settings.steps or steps, settings.draws or (4 if thesis else 16), thesis)
 
 
@@ -57,9 +59,13 @@ class Program(nn.Module):
 
 def train(program: Program, schedule: Schedule) -> None:
     names, parameters = zip(*program.named_parameters(), strict=True)
-    optimiser = AdaBelief(parameters, [THESIS_RATE if schedule.thesis else _fast_rate(name) for name in names])
+    if schedule.thesis:
+        optimiser = AdaBelief(parameters, [THESIS_RATE] * len(names))
+    else:
+        optimiser = AdaBelief(parameters, [_fast_rate(name) for name in names], FAST_MEMORY)
     with torch.enable_grad(), pyro.validation_enabled(False):
         for step in range(schedule.steps):
+            program.likelihood.settling = 2 * step >= schedule.steps
             for rows, share in _batches(program.likelihood, schedule, parameters[0].device):
                 (share * program.loss(schedule.draws, rows)).backward()
             pace = 1.0 if schedule.thesis else min(1.0, (step + 1) / 20, 2 * (1 - step / schedule.steps))
