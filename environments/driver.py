@@ -28,6 +28,8 @@ SAFEGUARDS = {
     # Ray otherwise listens on every interface, and finds its own address by a route to a public DNS server.
     "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",
     "RAY_USAGE_STATS_ENABLED": "0",
+    # A call made while Ray is not running would otherwise start it with its defaults.
+    "RAY_ENABLE_AUTO_CONNECT": "0",
     # Under `uv run`, Ray otherwise uploads the working folder and rebuilds the environment.
     "RAY_ENABLE_UV_RUN_RUNTIME_ENV": "0",
 }
