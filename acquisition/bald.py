@@ -10,6 +10,7 @@ from torch import Tensor
 from biols.acquisition.designs import Designs
 from biols.acquisition.opening import AfterOpening
 from biols.acquisition.response import spread_draws, total_effects
+from biols.acquisition.search import QUICK
 from biols.design import DesignSpace
 
 if TYPE_CHECKING:
@@ -22,6 +23,8 @@ class Bald(AfterOpening):
     """`mean_a [log p(z_a | a) - log mean_b p(z_a | b)]` over posterior draws `a` and `b`, with rows `z_a` simulated
     from `a`. It cannot exceed `log(draws)`. All designs share their random numbers, so the search sees a smooth score.
     """
+
+    effort, legible = QUICK, True
 
     @validate_call
     def __init__(self, *, draws: PositiveInt = 20) -> None:

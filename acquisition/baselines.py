@@ -6,6 +6,7 @@ import numpy as np
 from pydantic import PositiveFloat, PositiveInt, validate_call
 
 from biols.acquisition.contract import Acquisition
+from biols.acquisition.legibility import CURVED_STRENGTHS, is_curved
 from biols.design import Design, DesignSpace
 
 if TYPE_CHECKING:
@@ -19,14 +20,15 @@ class Random(Acquisition):
     """Sets variables picked at random.
 
     `strength` is the values' deviation about the middle of the range, in half-widths of the range; "ends" puts every
-    value at one of its two ends. `targets` is how many variables to set, by default `max_targets`.
+    value at one of its two ends, and is the default unless the readout is curved. `targets` is how many variables to
+    set, by default `max_targets`.
     """
 
     reason = "The targets were picked at random."
 
     @validate_call
-    def __init__(self, *, strength: PositiveFloat | Literal["ends"] = "ends", targets: PositiveInt | None = None):
-        self.strength = ENDS if strength == "ends" else min(strength, ENDS)
+    def __init__(self, *, strength: PositiveFloat | Literal["ends"] | None = None, targets: PositiveInt | None = None):
+        self.strength = ENDS if strength == "ends" else strength
         self.targets = targets
 
     def ranking(self, posterior: "Posterior") -> np.ndarray:
@@ -35,7 +37,8 @@ class Random(Acquisition):
     def propose(self, posterior: "Posterior", space: DesignSpace) -> Design:
         targets = np.zeros(len(space.names), dtype=bool)
         targets[self.ranking(posterior)[: space.max_targets][: self.targets]] = True
-        return Design(targets, (space.low + space.high) / 2, self.strength * (space.high - space.low) / 2, self.reason)
+        strength = min(self.strength or (CURVED_STRENGTHS[1] if is_curved(posterior) else ENDS), ENDS)
+        return Design(targets, (space.low + space.high) / 2, strength * (space.high - space.low) / 2, self.reason)
 
 
 class Cover(Random):

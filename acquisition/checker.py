@@ -14,6 +14,7 @@ from biols.dataset import Dataset, default_names
 from biols.design import Design, DesignSpace, Experiment, Limits
 from biols.errors import InputError
 from biols.scm import SCM
+from biols.settings import PosteriorSettings
 
 if TYPE_CHECKING:
     from biols.inference import Posterior
@@ -24,6 +25,7 @@ EXAMPLE_SPACE = DesignSpace(
     max_targets=2,
     samples=20,
 )
+QUICK = PosteriorSettings(readout="linear", chains=4, tolerance=0.5)
 
 
 def check_acquisition(acquisition: Acquisition, space: DesignSpace = EXAMPLE_SPACE) -> None:
@@ -36,13 +38,13 @@ def check_acquisition(acquisition: Acquisition, space: DesignSpace = EXAMPLE_SPA
     if not isinstance(acquisition, Acquisition):
         raise InputError(f"Expected an instance of a biols.acquisition.Acquisition subclass, not {acquisition!r}.")
     data = _example_data(space)
-    prior, posterior = (fit(rows, limits=space.limits) for rows in (Dataset.empty(space.names), data))
+    prior, posterior = (fit(rows, settings=QUICK, limits=space.limits) for rows in (Dataset.empty(space.names), data))
     pending = [Experiment("pending", space.names, data.values[-space.samples :])]
     unused, used = acquisition, copy.deepcopy(acquisition)
     for state, waiting in ((prior, []), (posterior, []), (posterior, pending)):
         first = _choose(used, state, space, waiting)
         again = _choose(copy.deepcopy(unused), state, space, waiting)
-        if not all(np.array_equal(getattr(first, part), getattr(again, part)) for part in ("targets", "mean")):
+        if not all(map(np.array_equal, dataclasses.astuple(first), dataclasses.astuple(again))):
             raise InputError(
                 f"{type(used).__name__} chose two designs for the same posterior and seed, so a resumed campaign would "
                 "differ. Draw random numbers from self.rng, and keep nothing between rounds."

@@ -9,8 +9,9 @@ import numpy as np
 import torch
 
 from biols.acquisition.designs import Designs, Snapping
-from biols.acquisition.search import Search
-from biols.acquisition.validation import valid_design, valid_scores
+from biols.acquisition.legibility import legible_values
+from biols.acquisition.search import ANY_VALUES, THOROUGH, Search
+from biols.acquisition.validation import check_best_score, valid_design, valid_scores
 from biols.design import Design, DesignSpace, Experiment
 from biols.errors import InputError
 
@@ -32,6 +33,10 @@ class Acquisition:
     """The experiments that were asked for and have no results yet."""
     budget: float
     """The cost that may still be spent; infinite without a stop rule."""
+    effort = THOROUGH
+    """How long the search over designs goes on."""
+    legible = False
+    """Whether the search keeps to values from which the readout can be learned."""
 
     def score(self, posterior: "Posterior", designs: Designs) -> torch.Tensor | np.ndarray:
         """`(c,)` numbers; higher is better, and minus infinity rules a design out."""
@@ -55,10 +60,11 @@ class Acquisition:
 
         self.prepare(posterior, space)
         snapping = Snapping(space, posterior.weights.device)
-        search = Search(score, snapping, self.rng, self.budget)
-        design = search.run()
-        if search.best_score == -math.inf:
-            raise InputError(f"{type(self).__name__}.score gave minus infinity to every design that was tried.")
+        bounds = legible_values(posterior) if self.legible else ANY_VALUES
+        search = Search(score, snapping, self.rng, self.budget, self.effort, bounds)
+        targets, mean, deviation = (part.cpu().numpy() for part in search.run())
+        check_best_score(type(self).__name__, float(search.best_score), targets)
+        design = Design(targets, mean * targets, deviation * targets)
         return dataclasses.replace(design, reason=self.explain(posterior, snapping.of_design(design)))
 
 

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 import torch
@@ -11,6 +12,7 @@ from biols.design import Design, DesignSpace, Experiment, Limits
 
 MOST_STEPS = 33
 """A variable with more steps than this is scored as continuous."""
+FEWEST_POSITIONS = 5
 
 
 @dataclass(frozen=True)
@@ -27,9 +29,16 @@ class Designs:
     """`(c,)`: how many rows each design has."""
     cost: torch.Tensor
     """`(c,)`: what all those rows cost."""
+    slots: torch.Tensor
+    """`(c, k)`: the indices of each design's targets, filled up with other variables."""
 
     def __len__(self) -> int:
         return len(self.targets)
+
+    @cached_property
+    def used(self) -> torch.Tensor:
+        """`(c, k)`: 1 for the slots that hold a target, else 0."""
+        return self.targets.gather(1, self.slots).double()
 
     @classmethod
     def of_experiments(cls, experiments: Sequence[Experiment], space: DesignSpace, device: torch.device) -> "Designs":
@@ -39,13 +48,22 @@ class Designs:
         def tensor(items: list) -> torch.Tensor:
             return torch.as_tensor(np.array(items, dtype=np.float64), device=device)
 
+        targets = tensor([rows.count(0) for rows in values]).reshape(shape) > 0
         return cls(
-            targets=tensor([rows.count(0) for rows in values]).reshape(shape) > 0,
+            targets=targets,
             mean=tensor([rows.mean(0).filled(0) for rows in values]).reshape(shape),
             deviation=tensor([rows.std(0).filled(0) for rows in values]).reshape(shape),
             rows=tensor([len(rows) for rows in values]),
             cost=tensor([space.cost(~np.ma.getmaskarray(rows)) for rows in values]),
+            slots=slots_of(targets),
         )
+
+
+def slots_of(members: torch.Tensor, most: int | None = None) -> torch.Tensor:
+    """`(c, k)` indices of the true entries of each row, then of others. Without `most`, the host waits to count."""
+    if most is None:
+        most = max([1, *members.sum(1).tolist()])
+    return members.double().topk(most, dim=1).indices
 
 
 class Snapping:
@@ -57,6 +75,7 @@ class Snapping:
         ends = np.array([limits.snap(np.array([limits.low, limits.high])) for limits in space.limits])
         self.low, self.high = self._tensor(ends).T
         self.centre, self.half_width = (self.low + self.high) / 2, (self.high - self.low) / 2
+        self.unit = self.half_width.where(self.half_width > 0, 1.0)
         self.costs = self._tensor(space.costs)
         grids = [_grid(limits) for limits in space.limits]
         self.discrete = torch.tensor([len(grid) > 0 for grid in grids], device=device)
@@ -65,23 +84,34 @@ class Snapping:
         self.levels = self._tensor(np.array(padded))
         """`(d, most levels)`: each discrete variable's values, ascending, padded with the last."""
 
-    def designs(self, targets: torch.Tensor, mean: torch.Tensor, deviation: torch.Tensor) -> Designs:
+    def designs(
+        self, targets: torch.Tensor, mean: torch.Tensor, deviation: torch.Tensor, *, most_targets: int | None = None
+    ) -> Designs:
         """The designs whose `(c, d)` targets are drawn from these Gaussians."""
-        where = targets.nonzero(as_tuple=True)
-        variable = where[1]
-        unit = self.half_width.where(self.half_width > 0, 1.0)[variable]
-        mean, deviation = mean[where], deviation[where].clamp(min=1e-9 * unit)
-        first, variance = clipped_moments(mean, deviation, self.low[variable], self.high[variable])
+        slots = slots_of(targets, most_targets)
+        unit = self.unit[slots]
+        mean, deviation = mean.gather(1, slots), deviation.gather(1, slots).clamp(min=1e-9 * unit)
+        first, variance = clipped_moments(mean, deviation, self.low[slots], self.high[slots])
         if self.levels.numel():
-            on_levels = _level_moments(mean, deviation, self.levels[variable])
-            first = on_levels[0].where(self.discrete[variable], first)
-            variance = on_levels[1].where(self.discrete[variable], variance)
+            on_levels = _level_moments(mean, deviation, self.levels[slots])
+            first = on_levels[0].where(self.discrete[slots], first)
+            variance = on_levels[1].where(self.discrete[slots], variance)
         varies = variance > (1e-6 * unit) ** 2
         spread = variance.where(varies, 1.0).sqrt() * varies
         blank = self.low.new_zeros(targets.shape)
+        mean, deviation = (blank.scatter(1, slots, moment).where(targets, 0.0) for moment in (first, spread))
         rows = self.low.new_full((len(targets),), self.space.samples)
-        cost = rows * (1 + (targets * self.costs).sum(1))
-        return Designs(targets, blank.index_put(where, first), blank.index_put(where, spread), rows, cost)
+        return Designs(targets, mean, deviation, rows, rows * (1 + targets.double() @ self.costs), slots)
+
+    def positions(self) -> torch.Tensor:
+        """`(d, values)`, from -1 to 1: a discrete variable's levels, or else evenly spaced values."""
+        size = self.levels.shape[1]
+        count = min(max(size, FEWEST_POSITIONS), MOST_STEPS)
+        even = self._tensor(np.linspace(-1, 1, count)).expand(len(self.low), -1)
+        if not size:
+            return even
+        levels = self.levels[:, np.linspace(0, size - 1, count).round().astype(int)]
+        return ((levels - self.centre[:, None]) / self.unit[:, None]).where(self.discrete[:, None], even)
 
     def of_design(self, design: Design) -> Designs:
         targets = torch.as_tensor(design.targets, device=self.device)
@@ -110,11 +140,11 @@ def clipped_moments(
 def _level_moments(
     mean: torch.Tensor, deviation: torch.Tensor, levels: torch.Tensor
 ) -> tuple[torch.Tensor, torch.Tensor]:
-    boundaries = (levels[:, 1:] + levels[:, :-1]) / 2
-    below = torch.special.ndtr((boundaries - mean[:, None]) / deviation[:, None])
-    share = below.diff(prepend=torch.zeros_like(levels[:, :1]), append=torch.ones_like(levels[:, :1]))
-    first = (share * levels).sum(1)
-    return first, (share * (levels - first[:, None]) ** 2).sum(1)
+    boundaries = (levels[..., 1:] + levels[..., :-1]) / 2
+    below = torch.special.ndtr((boundaries - mean[..., None]) / deviation[..., None])
+    share = below.diff(prepend=torch.zeros_like(levels[..., :1]), append=torch.ones_like(levels[..., :1]))
+    first = (share * levels).sum(-1)
+    return first, (share * (levels - first[..., None]) ** 2).sum(-1)
 
 
 def _grid(limits: Limits) -> np.ndarray:

@@ -1,17 +1,17 @@
 """`effect`: learn how much one variable's causes move it."""
 
-import dataclasses
 from typing import TYPE_CHECKING
 
 import torch
 from pydantic import validate_call
 from torch import Tensor
 
-from biols.acquisition.designs import Designs
+from biols.acquisition.designs import Designs, Snapping
 from biols.acquisition.opening import AfterOpening
 from biols.acquisition.precision import EdgePrecision
 from biols.acquisition.reasons import leading_edges
 from biols.acquisition.response import total_effects
+from biols.acquisition.search import QUICK
 from biols.acquisition.unidentified import identified
 from biols.acquisition.validation import variable_index
 from biols.acquisition.visibility import Visibility
@@ -29,6 +29,8 @@ class Effect(AfterOpening):
     edge's stake is the square of that times its weight's variance, and a design that adds `r` times the present
     precision removes `r / (1 + r)` of it.
     """
+
+    effort, legible = QUICK, True
 
     @validate_call
     def __init__(self, *, target: str, source: str | None = None) -> None:
@@ -52,7 +54,7 @@ class Effect(AfterOpening):
         error = posterior.scale**2 / (posterior.evidence.free_scatter.diagonal(0, 1, 2) + posterior.evidence.ridge).T
         variance = posterior.weights.var(0).maximum(error * (9 * posterior.probabilities).clamp(max=1))
         self.edges = EdgePrecision(posterior, relevance * variance * answerable, self.pending, self.rng)
-        self.visibility = Visibility(posterior)
+        self.visibility = Visibility(posterior, Snapping(space, total.device))
 
     def score(self, posterior: "Posterior", designs: Designs) -> Tensor:
         return self._gains(designs).sum(1) / designs.cost
@@ -65,5 +67,5 @@ class Effect(AfterOpening):
         return f"It should sharpen {goal} by measuring {leading_edges(gains, posterior.names)}."
 
     def _gains(self, designs: Designs) -> Tensor:
-        designs = dataclasses.replace(designs, rows=designs.rows * self.visibility.share(designs))
+        designs = self.visibility.discounted(designs)
         return self.edges.stake * (1 / (1 + self.edges.pending_sharpening) - 1 / (1 + self.edges.sharpening(designs)))

@@ -1,6 +1,5 @@
 """The default acquisition: the entropy that a design should remove from the graph, per unit of cost."""
 
-import dataclasses
 from typing import TYPE_CHECKING
 
 import torch
@@ -11,13 +10,16 @@ from biols.acquisition.contract import Acquisition
 from biols.acquisition.designs import Designs, Snapping
 from biols.acquisition.precision import EdgePrecision
 from biols.acquisition.reasons import leading_edges, listed
-from biols.acquisition.response import target_slots
+from biols.acquisition.search import QUICK
 from biols.acquisition.unidentified import Unidentified, identified
 from biols.acquisition.visibility import Visibility
 from biols.design import DesignSpace
 
 if TYPE_CHECKING:
     from biols.inference import Posterior
+
+DIP = 2.0
+"""What the prior's dip at zero adds to the mean square of a real weight, in units of its error."""
 
 
 class InformationGain(Acquisition):
@@ -28,23 +30,26 @@ class InformationGain(Acquisition):
     ceiling set by the number of draws.
     """
 
+    effort, legible = QUICK, True
+
     def prepare(self, posterior: "Posterior", space: DesignSpace) -> None:
         probability = posterior.probabilities
         known = identified(posterior)
         answerable = known & known[:, None]
         linked = (probability + probability.T).clamp(max=1)
         forward = probability / (probability + probability.T).clamp(min=1e-300)
-        existence, direction = _entropy(linked) * forward, _entropy(forward) * linked
+        existence, direction = entropy(linked) * forward, entropy(forward) * linked
 
-        self.unidentified = Unidentified(posterior, Snapping(space, probability.device), self.pending)
+        snapping = Snapping(space, probability.device)
+        self.unidentified = Unidentified(posterior, snapping, self.pending)
         # A hidden variable may confound any pair, so all of the graph's entropy waits on it.
         self.hidden_stake = existence.sum() + direction.sum() / 2 + 1
-        self.visibility = Visibility(posterior)
+        self.visibility = Visibility(posterior, snapping)
 
         self.edges = EdgePrecision(posterior, existence * answerable, self.pending, self.rng)
         size = posterior.weight_mean**2 + posterior.weight_deviation**2
-        self.surprise = size[self.edges.source, self.edges.child] / self.edges.variance
-        self.open_after_pending = self._left_open(self.edges.pending_sharpening)
+        self.surprise = size[self.edges.source, self.edges.child] / self.edges.variance + DIP
+        self.open_after_pending = overlap(self.edges.pending_sharpening, self.surprise)
 
         present = (posterior.weights != 0).sum(0).clamp(min=1)
         self.signal = (posterior.weights / posterior.noise[:, None]).square().sum(0) / present
@@ -64,7 +69,7 @@ class InformationGain(Acquisition):
             names = [name for name, gain in zip(posterior.names, variables.tolist(), strict=True) if gain > 0]
             return f"It should help to pin down how the readout shows {listed(names)}."
         if direction.sum() > existence.sum():
-            by_edge = torch.zeros_like(self.signal).index_add(0, target_slots(chosen.targets)[0][0], direction)
+            by_edge = torch.zeros_like(self.signal).index_add(0, chosen.slots[0], direction)
             return f"It should settle the direction of {leading_edges(by_edge, posterior.names, '--')}."
         if existence.sum() > 0:
             edges = leading_edges(self.edges.by_edge(existence), posterior.names)
@@ -74,27 +79,29 @@ class InformationGain(Acquisition):
     def _gains(self, posterior: "Posterior", designs: Designs) -> tuple[Tensor, Tensor, Tensor]:
         """By variable `(c, d)`, by sampled edge `(c, m)`, and by target and other variable `(c, k, d)`."""
         variables = self.hidden_stake * self.unidentified.progress(designs)
-        designs = dataclasses.replace(designs, rows=designs.rows * self.visibility.share(designs))
-        existence = self.edges.stake * (self.open_after_pending - self._left_open(self.edges.sharpening(designs)))
+        designs = self.visibility.discounted(designs)
+        left_open = overlap(self.edges.sharpening(designs), self.surprise)
+        existence = self.edges.stake * (self.open_after_pending - left_open)
         index, distance = self._direction_distance(posterior, designs)
         return variables, existence, -self.direction_stake[index] * (-distance).expm1()
 
-    def _left_open(self, sharpening: Tensor) -> Tensor:
-        """`exp(-B)` for an edge's existence, when its precision grows by the factor `1 + r`.
-
-        The new estimate, standardised, is `N(0, 1)` without the edge and `N(z sqrt(r), 1 + r)` with it.
-        """
-        wider = 2 + sharpening
-        overlap = (2 * (1 + sharpening).sqrt() / wider).sqrt()
-        return overlap * (-self.surprise * sharpening / (4 * wider)).exp()
-
     def _direction_distance(self, posterior: "Posterior", designs: Designs) -> tuple[Tensor, Tensor]:
         """Each design's targets `(c, k)`, and `B` `(c, k, d)` for whether a variable left alone follows that target."""
-        index, used = target_slots(designs.targets)
+        index, used = designs.slots, designs.used
         moved = (designs.deviation**2 + (designs.mean - posterior.centre) ** 2).gather(1, index) * used
         per_row = (moved[..., None] * self.signal[index]).log1p() / 8
         return index, designs.rows[:, None, None] * per_row * ~designs.targets[:, None]
 
 
-def _entropy(probability: Tensor) -> Tensor:
+def overlap(sharpening: Tensor, surprise: Tensor) -> Tensor:
+    """`exp(-B)` for an edge's existence, when its weight's precision grows by the factor `1 + r`.
+
+    `surprise` is `z^2`, the mean square that the weight would have, in units of its error. The new estimate,
+    standardised, is `N(0, 1)` without the edge and about `N(z sqrt(r), 1 + r)` with it.
+    """
+    wider = 2 + sharpening
+    return (2 * (1 + sharpening).sqrt() / wider).sqrt() * (-surprise * sharpening / (4 * wider)).exp()
+
+
+def entropy(probability: Tensor) -> Tensor:
     return entr(probability) + entr(1 - probability)

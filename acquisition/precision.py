@@ -6,15 +6,15 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from biols.acquisition.designs import Designs
-from biols.acquisition.response import Response, spread_draws, target_slots
+from biols.acquisition.designs import Designs, slots_of
+from biols.acquisition.response import Response, spread_draws
 from biols.acquisition.unidentified import identified
 
 if TYPE_CHECKING:
     from biols.inference import Posterior
 
 DRAWS = 4
-EDGES_PER_DRAW = 96
+MOST_EDGES_PER_DRAW = 256
 LIKELY_PARENT = 0.25
 
 
@@ -60,7 +60,7 @@ class EdgePrecision:
     def sharpening(self, designs: Designs) -> Tensor:
         """`(c, m)`: the precision that each design and the pending ones add, as a multiple of today's."""
         free, own = self._added_scatter(designs)
-        index, used = target_slots(designs.targets)
+        index, used = designs.slots, designs.used
         error = self.leverage / self.clamped
         removed = error[index] * (own[:, None] / (self.clamped[index] + own[:, None]))
         remaining = (error.sum(0) - (used[:, None] @ removed)[:, 0]).clamp(min=0)
@@ -90,9 +90,14 @@ def reads_latents(posterior: "Posterior") -> bool:
     return posterior.readout is not None and posterior.readout.kind != "identity"
 
 
+def edges_per_draw(d: int) -> int:
+    """Enough that each variable is the source of a dozen or more sampled edges."""
+    return min(16 + 4 * d, MOST_EDGES_PER_DRAW)
+
+
 def _sample_edges(stakes: Tensor, draws: int, rng: np.random.Generator) -> tuple[Tensor, Tensor, Tensor]:
     """Systematic sampling by the root of the stake; an edge that is sampled often is dealt to several draws."""
-    count = draws * EDGES_PER_DRAW
+    count = draws * edges_per_draw(len(stakes))
     chance = stakes.flatten().sqrt() + torch.finfo(stakes.dtype).tiny
     chance = chance / chance.sum()
     points = (torch.arange(count).to(stakes) + rng.random()) / count
@@ -106,7 +111,8 @@ def _regressions(posterior: "Posterior", source: Tensor, child: Tensor) -> tuple
     evidence = posterior.evidence
     identity = torch.eye(len(posterior.names)).to(evidence.ridge)
     others = (posterior.probabilities > LIKELY_PARENT).T[child] & (identity[source] == 0) & identified(posterior)
-    index, used = target_slots(others)
+    index = slots_of(others)
+    used = others.gather(1, index).double()
     rows = evidence.free_scatter[child[:, None], index] + evidence.ridge.diag()[index]
     block = rows.gather(2, index[:, None].expand(-1, index.shape[1], -1)) * used[:, :, None] * used[:, None]
     inverse = torch.linalg.inv_ex(block + torch.diag_embed(1 - used)).inverse

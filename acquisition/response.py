@@ -22,12 +22,6 @@ def total_effects(weights: Tensor) -> Tensor:
     return torch.linalg.inv_ex(torch.eye(weights.shape[-1]).to(weights) - weights).inverse
 
 
-def target_slots(targets: Tensor) -> tuple[Tensor, Tensor]:
-    """Each design's targets as `(c, k)` indices, and which of those are in use; `k` is the most that any has."""
-    used, index = targets.double().topk(max(int(targets.sum(1).max()), 1), dim=1)
-    return index, used
-
-
 class Response:
     """The mean and variance of `m` contrasts `z @ r` under each of `p` draws; `contrasts` is `(p, d, m)` or `(d, m)`.
 
@@ -48,7 +42,7 @@ class Response:
 
     def moments(self, designs: Designs) -> tuple[Tensor, Tensor]:
         """Two `(p, c, m)` tensors."""
-        index, used = target_slots(designs.targets)
+        index, used = designs.slots, designs.used
         rows, columns = index[:, :, None], index[:, None, :]
         both_used = used[:, :, None] * used[:, None, :]
         among_targets = self.total[:, rows, columns] * both_used + torch.diag_embed(1 - used)

@@ -1,182 +1,184 @@
 """The search for the design that a score likes best: targets greedily, then exchanges, then each target's values.
 
-A candidate is a `(d, 3)` array. For each variable it holds whether it is a target; a *position* from -1 (the low end
+A candidate is a `(d, 3)` tensor. For each variable it holds whether it is a target; a *position* from -1 (the low end
 of its range) to 1 (the high end); and a *spread* from 0 (one value) to 1 (nothing but the two ends).
+
+No shape and no branch depends on a score, so the host never waits for the device.
 """
 
 import math
 from collections.abc import Callable
+from dataclasses import dataclass
 
 import numpy as np
-import scipy.optimize
 import torch
+from torch import Tensor
 
-from biols.acquisition.designs import MOST_STEPS, Designs, Snapping
-from biols.design import Design
+from biols.acquisition.ascent import ascend
+from biols.acquisition.designs import Designs, Snapping
 
 TARGET, POSITION, SPREAD = range(3)
-EXTREMES = np.array([(1, 0, 1), (1, -1, 0), (1, 1, 0)])
-"""Both ends, the low end and the high end."""
-VARYING = np.array([(1, 0, 1), (1, -0.4, 1), (1, 0.4, 1), (1, 0, 0.45), *((1, at, 0.2) for at in (-0.5, 0, 0.5))])
+VARYING = [(1, 0, 1), (1, -0.4, 1), (1, 0.4, 1), (1, 0, 0.45), (1, 0, 0.3), *((1, at, 0.2) for at in (-0.5, 0, 0.5))]
+Bounds = tuple[tuple[float, float], tuple[float, float]]
+"""The least position and spread, and the most."""
+ANY_VALUES: Bounds = ((-1, 0), (1, 1))
 LEAST_SPREAD = 1e-5
 """At no spread at all, a deviation has no gradient."""
 BATCH = 256
 MOST_GROWTH_PASSES = 10
-MOST_EXCHANGES = 256
-EXCHANGE_PASSES = 2
-REFINEMENT_STEPS = 15
+
+
+@dataclass(frozen=True)
+class Effort:
+    exchanges: int
+    """How many targets are dropped and replaced, one at a time."""
+    ascent_steps: int
+    narrow_peaks: bool
+    """Whether to look between the ends of a range before judging a target."""
+
+
+QUICK = Effort(exchanges=1, ascent_steps=1, narrow_peaks=False)
+"""For scores that gain from strong settings and change slowly with them."""
+THOROUGH = Effort(exchanges=4, ascent_steps=8, narrow_peaks=True)
 
 
 class Search:
     """One round's search. `score` maps designs to `(c,)` numbers; no design costs more than `budget`."""
 
     def __init__(
-        self, score: Callable[[Designs], torch.Tensor], snapping: Snapping, rng: np.random.Generator, budget: float
+        self,
+        score: Callable[[Designs], Tensor],
+        snapping: Snapping,
+        rng: np.random.Generator,
+        budget: float,
+        effort: Effort,
+        bounds: Bounds = ANY_VALUES,
     ) -> None:
-        self.score = score
-        self.snapping = snapping
-        self.space = snapping.space
-        self.rng = rng
-        self.budget = budget
-        self.best = np.zeros((len(self.space.names), 3))
-        self.best_score = -math.inf
+        self.score, self.snapping, self.budget, self.effort = score, snapping, budget, effort
+        d, tensor = len(snapping.low), snapping.low.new_tensor
+        self.most = min(snapping.space.max_targets, d)
+        self.everyone = torch.as_tensor(rng.permutation(d), device=snapping.device)  # ties fall at random
+        constant = torch.nn.functional.pad(snapping.positions()[..., None], (1, 1))
+        constant[..., TARGET] = 1
+        self.grid = torch.cat([tensor(VARYING).expand(d, -1, -1), constant], dim=1)
+        """`(d, settings, 3)`: a few Gaussians, then each variable's levels or evenly spaced values."""
+        self.rough = tensor([(1, -1, 0), (1, 1, 0), (1, 0, 0)][: 2 + effort.narrow_peaks]).expand(d, -1, -1)
+        self.bounds = tensor(bounds)
+        self.best, self.best_score = snapping.low.new_zeros(d, 3), tensor(-math.inf)
+        """A NaN counts as infinity, so that a broken score wins and the caller sees it."""
 
-    def run(self) -> Design:
-        self._try(self.best[None])
-        grid = self._grid()
-        everyone = self.rng.permutation(len(grid))  # ties fall at random
-        alone = self._try_each(np.zeros_like(self.best), everyone, grid[everyone])[everyone.argsort()]
-        favourite = grid[np.arange(len(grid)), alone.argmax(1)]
-        menu = np.concatenate([favourite[:, None], np.tile(EXTREMES, (len(grid), 1, 1))], axis=1)
-        full = self._grow(menu)
-        if full[:, TARGET].sum() > self.best[:, TARGET].sum():
-            self._refine_values(full)  # a target that lost at its rough setting may win at its best
-        for _ in range(EXCHANGE_PASSES):
-            if not self._exchange(menu):
-                break
-        targets = np.flatnonzero(self.best[:, TARGET])
-        if len(targets):
-            settings = np.concatenate([self.best[targets, None], grid[targets]], axis=1)
-            self._change_best(self.best, targets, settings, len(targets))
-            self._refine_values(self.best)
-        chosen, mean, deviation = self._gaussians(torch.as_tensor(self.best, device=self.snapping.device))
-        return Design(*(part.cpu().numpy() for part in (chosen, mean * chosen, deviation * chosen)))
+    @torch.no_grad()
+    def run(self) -> tuple[Tensor, Tensor, Tensor]:
+        """The best design's targets, means and deviations."""
+        empty = self.best
+        self._try(empty[None], 1)
+        if self.most:
+            grid = self.grid[self.everyone]
+            alone = self._try_each(empty, self.everyone, grid, 1)
+            varying = len(VARYING)
+            favourites = [_best_settings(grid[:, :varying], alone[:, :varying])]
+            favourites += [_best_settings(grid, alone)] * self.effort.narrow_peaks
+            menu = torch.cat([torch.stack(favourites, dim=1), self.rough], dim=1)
+            full = self._grow(self._change_best(empty, self.everyone, grid, alone, 1, 1), menu)
+            if self.effort.narrow_peaks:
+                self._ascend(full)  # a target that lost at its rough setting may win at its best
+            self._exchange(menu)
+            self._tune()
+            self._ascend(self.best)
+        return self._gaussians(self.best)
 
-    def _grid(self) -> np.ndarray:
-        """`(d, settings, 3)`: each variable's levels, or evenly spaced values, and a few Gaussians."""
-        snapping = self.snapping
-        levels = ((snapping.levels - snapping.centre[:, None]) / snapping.half_width[:, None]).nan_to_num()
-        count = min(max(levels.shape[1], 5), MOST_STEPS)
-        constant = np.tile([1.0, 0, 0], (len(self.best), count, 1))
-        constant[..., POSITION] = np.linspace(-1, 1, count)
-        discrete = snapping.discrete.cpu().numpy()
-        picked = np.linspace(0, levels.shape[1] - 1, min(count, levels.shape[1])).round().astype(int)
-        constant[discrete, : len(picked), POSITION] = levels.cpu().numpy()[discrete][:, picked]
-        return np.concatenate([np.tile(VARYING, (len(self.best), 1, 1)), constant], axis=1)
-
-    def _grow(self, menu: np.ndarray) -> np.ndarray:
+    def _grow(self, current: Tensor, menu: Tensor) -> Tensor:
         """Add the best target until no more fit, going on past a loss: two targets may pay where one does not."""
-        current = self.best
-        per_pass = math.ceil(self.space.max_targets / MOST_GROWTH_PASSES)
-        while (room := min(self.space.max_targets, len(current)) - int(current[:, TARGET].sum())) > 0:
-            free = self.rng.permutation(np.flatnonzero(current[:, TARGET] == 0))
-            current = self._change_best(current, free, menu[free], min(per_pass, room))
+        per_pass = math.ceil(self.most / MOST_GROWTH_PASSES)
+        for size in range(1, self.most, per_pass):
+            current = self._add_best(current, menu, min(per_pass, self.most - size), size)
         return current
 
-    def _exchange(self, menu: np.ndarray) -> bool:
-        """Try dropping each target, alone or for another variable; says whether that helped."""
-        inside, outside = np.flatnonzero(self.best[:, TARGET]), np.flatnonzero(self.best[:, TARGET] == 0)
-        moves = np.stack(np.meshgrid(inside, outside, np.arange(menu.shape[1])), axis=-1).reshape(-1, 3)
-        dropped, added, setting = self.rng.permutation(moves)[:MOST_EXCHANGES].T
-        candidates = _changed(self.best, np.append(inside, dropped), np.zeros(3))
-        candidates[len(inside) + np.arange(len(added)), added] = menu[added, setting]
-        before = self.best_score
-        self._try(candidates)
-        return self.best_score > before
+    def _add_best(self, start: Tensor, menu: Tensor, count: int, size: int) -> Tensor:
+        """`start` has at most `size` targets."""
+        free = start[self.everyone, TARGET].argsort(stable=True)[: len(start) - size]
+        variables, settings = self.everyone[free], menu[free]
+        scores = self._try_each(start, variables, settings, size + 1)
+        if self.effort.narrow_peaks:
+            low, high, middle = scores[:, -3:].T
+            peaks = settings[:, -1:].clone()  # of the parabola through the three constant settings
+            peaks[:, 0, POSITION] = ((high - low) / (4 * middle - 2 * low - 2 * high)).nan_to_num().clamp(-1, 1)
+            settings = torch.cat([settings, peaks], dim=1)
+            scores = torch.cat([scores, self._try_each(start, variables, peaks, size + 1)], dim=1)
+        return self._change_best(start, variables, settings, scores, count, size + count)
 
-    def _try_each(self, start: np.ndarray, variables: np.ndarray, settings: np.ndarray) -> np.ndarray:
-        """`(variables, settings)` scores of `start` with one variable at one of its settings."""
-        candidates = _changed(start, variables.repeat(settings.shape[1]), settings.reshape(-1, 3))
-        return self._try(candidates).reshape(settings.shape[:2])
-
-    def _change_best(self, start: np.ndarray, variables: np.ndarray, settings: np.ndarray, count: int) -> np.ndarray:
-        """Try each variable at each of its `settings` alone, then make the `count` best changes one after another."""
-        scores = self._try_each(start, variables, settings)
-        ranking = np.argsort(-scores.max(1), kind="stable")[:count]
-        together = np.tile(start, (count, 1, 1))
-        for step, index in enumerate(ranking):
-            together[step:, variables[index]] = settings[index, scores[index].argmax()]
-        self._try(together[1:])
-        return together[-1]
-
-    def _refine_values(self, start: np.ndarray) -> None:
-        """L-BFGS-B on the targets' positions and spreads, by finite differences where the score has no gradient."""
-        targets = np.flatnonzero(start[:, TARGET])
-        low, high = np.tile([-1.0, LEAST_SPREAD], len(targets)), np.ones(2 * len(targets))
-        unit = abs(self.best_score) if 0 < abs(self.best_score) < math.inf else 1.0
-        if not self._affordable(start):
+    def _exchange(self, menu: Tensor) -> None:
+        """Drop each of the targets that are missed least, and fill its place anew."""
+        if self.most == 1:
             return
+        slots = self._slots(self.best)
+        without = self._try_each(self.best, slots, torch.zeros_like(menu[: self.most, :1]), self.most)[:, 0]
+        is_target = self.best[slots, TARGET] > 0
+        for variable in slots[without.where(is_target, -math.inf).argsort(descending=True)][: self.effort.exchanges]:
+            start = self.best.index_fill(0, variable[None], 0)
+            start = start * (start[:, TARGET].sum() < self.most)  # an earlier exchange may have replaced it
+            self._add_best(start, menu, 1, self.most - 1)
 
-        def candidates(points: np.ndarray) -> np.ndarray:
-            filled = np.tile(start, (len(points), 1, 1))
-            filled[:, targets, POSITION:] = points.reshape(len(points), -1, 2)
-            return filled
+    def _tune(self) -> None:
+        """Try each target on the grid, which finds levels and distant optima."""
+        start, slots = self.best, self._slots(self.best)
+        settings = torch.cat([start[slots, None], self.grid[slots]], dim=1)
+        self._change_best(start, slots, settings, self._try_each(start, slots, settings, self.most), *[self.most] * 2)
 
-        def loss(point: np.ndarray) -> tuple[float, np.ndarray]:
-            candidate = candidates(point[None])
-            leaf = torch.tensor(candidate, device=self.snapping.device, requires_grad=True)
-            with torch.enable_grad():
-                score = self._score(leaf)
-                slope = torch.autograd.grad(score, leaf, allow_unused=True)[0] if score.requires_grad else None
-            self._keep_best(candidate, score.detach().cpu().numpy())
-            if not score.isfinite():
-                return math.inf, np.zeros_like(point)
-            if slope is not None and slope.isfinite().all():
-                gradient = slope[0, targets, POSITION:].cpu().numpy().ravel()
-            else:
-                steps = 1e-3 * np.eye(len(point))
-                up, down = np.minimum(point + steps, high), np.maximum(point - steps, low)
-                above, below = self._try(candidates(np.concatenate([up, down]))).reshape(2, -1)
-                rise = np.subtract(above, below, out=np.zeros_like(above), where=np.isfinite(above + below))
-                gradient = rise / np.diag(up - down)
-            return -score.item() / unit, -gradient / unit
+    def _ascend(self, start: Tensor) -> None:
+        """Follow the gradient of the targets' positions and spreads."""
+        slots = self._slots(start)
 
-        options = {"maxfun": REFINEMENT_STEPS, "maxls": 6, "ftol": 1e-6}
-        first = np.maximum(start[targets, POSITION:].ravel(), low)
-        bounds = scipy.optimize.Bounds(low, high)
-        scipy.optimize.minimize(loss, first, jac=True, method="L-BFGS-B", bounds=bounds, options=options)
+        def scores(points: Tensor) -> Tensor:
+            candidates = start.repeat(len(points), 1, 1)
+            candidates[:, slots, POSITION:] = points.unflatten(1, (-1, 2))
+            return self._try(candidates, self.most)
 
-    def _try(self, candidates: np.ndarray) -> np.ndarray:
-        """Score `(c, d, 3)` candidates and keep the best so far; those over budget get minus infinity."""
-        scores = np.full(len(candidates), -math.inf)
-        affordable = np.flatnonzero(self._affordable(candidates))
-        for first in range(0, len(affordable), BATCH):
-            batch = affordable[first : first + BATCH]
-            with torch.no_grad():
-                found = self._score(torch.as_tensor(candidates[batch], device=self.snapping.device))
-            scores[batch] = found.cpu().numpy()
-        self._keep_best(candidates, scores)
+        low, high = self.bounds.repeat(1, self.most)
+        low[1::2].clamp_(min=LEAST_SPREAD)
+        ascend(scores, start[slots, POSITION:].flatten(), low, high, self.effort.ascent_steps)
+
+    def _slots(self, candidate: Tensor) -> Tensor:
+        """The targets, filled up to `max_targets` with other variables."""
+        return candidate[:, TARGET].topk(self.most).indices
+
+    def _try_each(self, start: Tensor, variables: Tensor, settings: Tensor, size: int) -> Tensor:
+        """`(variables, settings)` scores of `start` with one variable at one of its settings."""
+        is_changed = variables[:, None] == torch.arange(len(start), device=start.device)
+        candidates = torch.where(is_changed[:, None, :, None], settings[:, :, None], start)
+        return self._try(candidates.flatten(0, 1), size).view(settings.shape[:2])
+
+    def _change_best(
+        self, start: Tensor, variables: Tensor, settings: Tensor, scores: Tensor, count: int, size: int
+    ) -> Tensor:
+        """Make the `count` changes that scored best alone, one after another."""
+        ranking = scores.amax(1).argsort(descending=True, stable=True)[:count]
+        changed = start.index_copy(0, variables[ranking], _best_settings(settings, scores)[ranking])
+        if count > 1:
+            steps = torch.arange(count, device=start.device)
+            changed_at = steps.new_zeros(len(start)).index_copy(0, variables[ranking], steps)
+            self._try(torch.where((changed_at <= steps[1:, None])[..., None], changed, start), size)
+        return changed
+
+    def _try(self, candidates: Tensor, size: int) -> Tensor:
+        """Score `(c, d, 3)` candidates of at most `size` targets, and keep the best so far."""
+        parts = []
+        for batch in candidates.split(BATCH):
+            designs = self.snapping.designs(*self._gaussians(batch), most_targets=size)
+            parts.append(self.score(designs).where(designs.cost <= self.budget, -math.inf))
+        scores = torch.cat(parts)
+        top, index = scores.detach().nan_to_num(math.inf, math.inf, -math.inf).max(0, keepdim=True)
+        self.best = torch.where(top > self.best_score, candidates.detach()[index][0], self.best)
+        self.best_score = self.best_score.maximum(top[0])
         return scores
 
-    def _affordable(self, candidates: np.ndarray) -> np.ndarray:
-        return self.space.samples * (1 + candidates[..., TARGET] @ self.space.costs) <= self.budget
-
-    def _keep_best(self, candidates: np.ndarray, scores: np.ndarray) -> None:
-        if scores.max(initial=-math.inf) > self.best_score:
-            self.best, self.best_score = candidates[scores.argmax()], scores.max()
-
-    def _score(self, candidates: torch.Tensor) -> torch.Tensor:
-        return self.score(self.snapping.designs(*self._gaussians(candidates)))
-
-    def _gaussians(self, candidates: torch.Tensor) -> tuple[torch.Tensor, torch.Tensor, torch.Tensor]:
+    def _gaussians(self, candidates: Tensor) -> tuple[Tensor, Tensor, Tensor]:
         """Targets, means and deviations before clipping. At full spread, position sets each end's share of the rows."""
-        target, position, spread = candidates.unbind(-1)
+        target = candidates[..., TARGET]
+        position, spread = candidates[..., POSITION:].clamp(self.bounds[0], self.bounds[1]).unbind(-1)
         deviation = self.snapping.half_width * spread / (1.0001 - spread)
         return target > 0, self.snapping.centre + position * (self.snapping.half_width + 2 * deviation), deviation
 
 
-def _changed(start: np.ndarray, variables: np.ndarray, settings: np.ndarray) -> np.ndarray:
-    """Copies of `start`, each with one of `variables` at its setting."""
-    candidates = np.tile(start, (len(variables), 1, 1))
-    candidates[np.arange(len(variables)), variables] = settings
-    return candidates
+def _best_settings(settings: Tensor, scores: Tensor) -> Tensor:
+    return settings.take_along_dim(scores.argmax(1)[:, None, None], dim=1)[:, 0]

@@ -12,6 +12,8 @@ if TYPE_CHECKING:
 
 ATTEMPTS = 3
 """A variable that stays hidden through this many times the rows it needs is taken not to show in the readout."""
+SPARE = 0.02
+"""The worth of set rows beyond those needed. It makes a long first batch go round the variables again."""
 
 
 class Unidentified:
@@ -30,13 +32,16 @@ class Unidentified:
         # Past the rows that should have been enough, each further experiment is one more try.
         missing = torch.where(told < needed, needed - told, snapping.space.samples)
         self.missing = (missing - waiting).clamp(min=0)
+        self.clamped_rows = posterior.clamped_rows
         hope = (1 - (told / attempt).floor() / ATTEMPTS).clamp(min=0) ** 2
-        self.hope = torch.where(known, (~scaled & ~self.fixed) / 4, hope) * (self.missing > 0)
+        self.hope = torch.where(known, (~scaled & ~self.fixed) / 4, hope)
         """`(d,)`: the chance that more rows will identify the variable; a quarter where only its scale is missing."""
 
     def progress(self, designs: Designs) -> Tensor:
         """`(c, d)`: the share of what is missing that each design supplies, times `hope`."""
-        share = (designs.rows[:, None] / self.missing.clamp(min=1)).clamp(max=1) * designs.targets
+        rows = designs.rows[:, None]
+        needed = (rows / self.missing.clamp(min=1)).clamp(max=1) * (self.missing > 0)
+        share = (needed + SPARE * rows / (rows + self.clamped_rows)) * designs.targets
         strength = designs.deviation / self.half_width.where(~self.fixed, 1.0)
         # Knock-outs that are made together cannot be told apart.
         alone = (designs.targets & self.fixed & (self.hope > 0)).sum(1, keepdim=True) == 1

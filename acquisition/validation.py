@@ -22,14 +22,18 @@ def valid_scores(name: str, scores: object, designs: Designs) -> torch.Tensor:
         causes = {0: "Was it summed over designs too?", 1: "Was it summed over designs instead of variables?"}
         cause = causes.get(found.ndim, "Sum or average over variables and draws.")
         raise InputError(f"{name}.score returned shape {tuple(found.shape)}; expected ({len(designs)},). {cause}")
-    broken = found.isnan() | found.isposinf()
-    if broken.any():
-        if designs.targets[broken].any():
-            cause = "Look for 0/0 or log(0): deviation is 0 off the targets, and clamped_rows starts at 0."
-        else:
-            cause = "That is the design with no targets: is something divided by their number?"
-        raise InputError(f"{name}.score returned NaN or infinity for {int(broken.sum())} of {len(found)}. {cause}")
     return found
+
+
+def check_best_score(name: str, score: float, targets: np.ndarray) -> None:
+    """The search ranks a NaN with infinity, so one look at its winner covers every score."""
+    if score == -np.inf:
+        raise InputError(f"{name}.score gave minus infinity to every design that was tried.")
+    if score == np.inf:
+        cause = "That is the design with no targets: is something divided by their number?"
+        if targets.any():
+            cause = "Look for 0/0 or log(0): deviation is 0 off the targets, and clamped_rows starts at 0."
+        raise InputError(f"{name}.score returned NaN or infinity. {cause}")
 
 
 def valid_design(name: str, design: object, space: DesignSpace) -> Design:

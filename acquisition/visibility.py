@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING
 import torch
 from torch import Tensor
 
-from biols.acquisition.designs import Designs
+from biols.acquisition.designs import Designs, Snapping
 from biols.acquisition.response import Response, spread_draws
 from biols.acquisition.unidentified import identified
 
@@ -22,7 +22,7 @@ NEURAL_MARGIN = 0.2
 class Visibility:
     """A row counts if no variable left alone lands where the readout saturates or is far from all it has seen."""
 
-    def __init__(self, posterior: "Posterior") -> None:
+    def __init__(self, posterior: "Posterior", snapping: Snapping) -> None:
         evidence = posterior.evidence
         kind = posterior.readout.kind if posterior.readout is not None else "linear"
         margin = MARGIN.get(kind, NEURAL_MARGIN) * (evidence.high - evidence.low)
@@ -30,6 +30,7 @@ class Visibility:
         self.high = (evidence.high + margin).minimum(evidence.visible_high)
         self.known = identified(posterior)
         self.scale = posterior.scale
+        self.snapping = snapping
         # The edges of a variable that is not identified are prior draws, which say nothing of where others will land.
         weights = posterior.weights * (self.known & self.known[:, None])
         identity = torch.eye(len(self.known)).to(weights)
@@ -37,9 +38,28 @@ class Visibility:
             dataclasses.replace(posterior, weights=weights), spread_draws(posterior, DRAWS), identity
         )
 
+    def discounted(self, designs: Designs) -> Designs:
+        """The designs with the rows that count. Those that are lost are also the ones that were pushed hardest.
+
+        Of a Gaussian's sum of squares, the innermost share `q` of the rows holds about `q^3`.
+        """
+        return dataclasses.replace(designs, rows=designs.rows * self.share(designs) ** 3)
+
     def share(self, designs: Designs) -> Tensor:
         """`(c,)`, from 0 to 1."""
         mean, variance = self.response.moments(designs)
-        deviation = (variance + (1e-3 * self.scale) ** 2).sqrt()
-        inside = torch.special.ndtr((self.high - mean) / deviation) - torch.special.ndtr((self.low - mean) / deviation)
+        driven = (variance - self.scale**2).clamp(min=(1e-3 * self.scale) ** 2).sqrt()
+        as_gaussian = self._inside(mean, (driven**2 + self.scale**2).sqrt())
+        at_extremes = self._inside(mean - driven, self.scale).minimum(self._inside(mean + driven, self.scale))
+        # Values at the two ends of a range have the most variance that their mean allows, and none near that mean.
+        # Nothing says which extreme has more of the rows, so both must be inside.
+        most = (self.snapping.high - designs.mean) * (designs.mean - self.snapping.low)
+        at_ends = (designs.deviation**2 / most.where(most > 0, 1.0)).amax(1, keepdim=True).clamp(max=1) ** 2
+        inside = as_gaussian.lerp(at_extremes.minimum(as_gaussian), at_ends)
         return inside.where(self.known & ~designs.targets, 1.0).prod(2).mean(0)
+
+    def _inside(self, mean: Tensor, deviation: Tensor) -> Tensor:
+        low, high = self.low.maximum(mean - 40 * deviation), self.high.minimum(mean + 40 * deviation)  # finite slopes
+        return (torch.special.ndtr((high - mean) / deviation) - torch.special.ndtr((low - mean) / deviation)).clamp(
+            min=0
+        )

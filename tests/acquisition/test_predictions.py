@@ -1,0 +1,72 @@
+"""The closed forms behind the scores, against simulation."""
+
+import dataclasses
+
+import numpy as np
+import pytest
+import torch
+from scipy import stats
+
+from biols.acquisition import Design, Designs
+from biols.acquisition.designs import Snapping
+from biols.acquisition.information_gain import overlap
+from biols.acquisition.precision import EdgePrecision
+from biols.acquisition.response import Response
+from biols.acquisition.visibility import Visibility
+from biols.dataset import Dataset
+from biols.scm import SCM
+
+CPU = torch.device("cpu")
+
+
+def test_response_matches_sampling_from_each_draw(prior, space):
+    rng = np.random.default_rng(0)
+    orders = [rng.permutation(5) for _ in range(2)]
+    weights = np.stack([np.triu(rng.normal(size=(5, 5)), 1)[order][:, order] for order in orders])
+    noise, intercept = rng.uniform(0.5, 2, (2, 5)), rng.normal(size=(2, 5))
+    draws = {"weights": weights, "noise": noise, "intercept": intercept}
+    posterior = dataclasses.replace(prior, **{key: torch.tensor(value) for key, value in draws.items()})
+    contrasts = rng.normal(size=(5, 3))
+    targets = np.array([[0, 0, 0, 0, 0], [0, 1, 0, 0, 0], [1, 0, 1, 1, 0], [1, 1, 1, 1, 1]], bool)
+    mean, deviation = rng.uniform(-6, 6, (4, 5)), rng.uniform(0, 5, (4, 5))
+    designs = Snapping(space, CPU).designs(*map(torch.tensor, (targets, mean, deviation)))
+    predicted = Response(posterior, torch.arange(2), torch.tensor(contrasts)).moments(designs)
+    for draw, candidate in np.ndindex(2, 4):
+        design = Design(targets[candidate], mean[candidate], deviation[candidate])
+        values = dataclasses.replace(space, samples=40_000).draw(design, rng)
+        sampled = SCM(space.names, weights[draw], noise[draw], intercept[draw]).sample(values, rng) @ contrasts
+        assert (np.abs(predicted[0][draw, candidate].numpy() - sampled.mean(0)) < 0.03 * sampled.std(0)).all()
+        assert predicted[1][draw, candidate].numpy() == pytest.approx(sampled.var(0), rel=0.04)
+
+
+@pytest.mark.parametrize(("sharpening", "z"), [(0.0, 2.0), (0.3, 0.0), (4.0, 2.5)])
+def test_overlap_is_the_bhattacharyya_coefficient(sharpening, z):
+    grid = np.linspace(-40, 40, 8001)
+    with_edge = stats.norm.pdf(grid, z * sharpening**0.5, (1 + sharpening) ** 0.5)
+    integral = np.trapezoid(np.sqrt(stats.norm.pdf(grid) * with_edge), grid)
+    assert overlap(torch.tensor(sharpening), torch.tensor(z**2)).item() == pytest.approx(integral, rel=1e-5)
+
+
+def test_predicted_precision_is_what_the_next_posterior_has(lab, posterior, opening_data, space):
+    design = lab.setting("ad", deviation=8.0)
+    after = lab.posterior(Dataset.concatenate([opening_data, lab.run([design] * 2, seed=1)]))
+    stakes = torch.zeros(5, 5).double()
+    stakes[0, 1], stakes[3, 2] = 1, 2  # the posterior's error of b -> c also holds its doubt about a -> c
+    edges = EdgePrecision(posterior, stakes, Designs.of_experiments([], space, CPU), np.random.default_rng(0))
+    sharpening = edges.sharpening(Snapping(dataclasses.replace(space, samples=40), CPU).of_design(design))[0]
+    predicted = (edges.variance / (1 + sharpening)).sqrt()
+    assert edges.by_edge(edges.stake).numpy() == pytest.approx(stakes.numpy(), abs=0.02)
+    assert sharpening.min() > 1
+    assert predicted.numpy() == pytest.approx(after.weight_deviation[edges.source, edges.child].numpy(), rel=0.3)
+
+
+@pytest.mark.parametrize(("deviation", "limit"), [(3.0, 5.0), (1e6, 7.0)])
+def test_visible_share_matches_sampling(posterior, scm, space, lab, deviation, limit):
+    ceiling = torch.tensor([torch.inf, limit, torch.inf, torch.inf, torch.inf]).double()
+    evidence = dataclasses.replace(posterior.evidence, visible_low=-ceiling, visible_high=ceiling)
+    saturating = dataclasses.replace(posterior, evidence=evidence)
+    design, rng = lab.setting("a", deviation), np.random.default_rng(0)
+    z = scm.sample(dataclasses.replace(space, samples=10_000).draw(design, rng), rng)
+    snapping = Snapping(space, CPU)
+    share = Visibility(saturating, snapping).share(snapping.of_design(design))
+    assert share.item() == pytest.approx((np.abs(z[:, 1]) < limit).mean(), abs=0.04)
