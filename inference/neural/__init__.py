@@ -1,62 +1,67 @@
-"""Neural readouts: `mlp` for vectors, `conv` for images, and `auto`, which uses one where a linear readout fails."""
+"""Neural readouts: `mlp` for vectors, `conv` for images, and `auto`, which uses one where a linear readout fails.
+
+A fit tries `resume` first, and otherwise `read`. In both, `x` is `data.x` on the device. Training needs Pyro, which a
+linear campaign should not wait for, so it is imported where it is used.
+"""
 
 from typing import Literal
 
-import torch
 from torch import Tensor
 
 from biols.dataset import Dataset
 from biols.errors import InputError
-from biols.inference.identification import SPARE_ROWS
 from biols.inference.neural.choice import assess
+from biols.inference.neural.labels import Labels
 from biols.inference.neural.readouts import ConvReadout, MlpReadout
 from biols.inference.randomness import Randomness
 from biols.inference.readout import Reading, Readout
 
-__all__ = ["READOUTS", "read"]
+__all__ = ["READOUTS", "read", "resume"]
 
 READOUTS: dict[str, type[MlpReadout]] = {"mlp": MlpReadout, "conv": ConvReadout}
 FEWEST_ROWS = 64
+GROWTH = 2
+"""Once the rows have grown by this factor, the readout is chosen and trained afresh, and so forgets early mistakes."""
+
+Kind = Literal["auto", "mlp", "conv"]
 
 
-def read(
-    data: Dataset,
-    x: Tensor,
-    linear: Reading,
-    *,
-    kind: Literal["auto", "mlp", "conv"],
-    previous: Readout | None,
-    seed: int,
-) -> Reading:
-    """`x` is `data.x` on the device. `linear` is returned where `auto` finds it enough, or nothing can be learned yet."""
+def resume(data: Dataset, x: Tensor, *, kind: Kind, previous: Readout | None, seed: int) -> Reading | None:
+    """Train the last round's readout a little further; None where it is not neural, or too much has changed."""
+    if not isinstance(previous, MlpReadout):
+        return None
+    labels = Labels.of(data, x.device)
+    if (
+        (type(previous), previous.shape) != (_readout_type(kind, x), list(x.shape[1:]))
+        or not labels.name_the_same(previous)
+        or not len(previous.known) <= len(x) < GROWTH * previous.first_rows
+    ):
+        return None
+    from biols.inference.neural.fitting import train_further
+    from biols.inference.neural.measuring import take_reading
+
+    return take_reading(*train_further(previous, x, labels, Randomness(seed, x.device)), x)
+
+
+def read(data: Dataset, x: Tensor, linear: Reading, *, kind: Kind, previous: Readout | None, seed: int) -> Reading:
+    """Train from nothing. `linear` is returned where `auto` finds it enough, or nothing can be learned yet."""
+    readout_type, labels = _readout_type(kind, x), Labels.of(data, x.device)
+    (n, rank), d = linear.features.shape, len(data.names)
+    if n < max(FEWEST_ROWS, 4 * d) or rank < d or not labels.usable.any():
+        return linear
+    expects_curves = kind != "auto" or (isinstance(previous, MlpReadout) and previous.curved)
+    needs = assess(linear.features, labels.values, expects_curves)
+    if kind == "auto" and not any(needs):
+        return linear
+    from biols.inference.neural.fitting import train_afresh
+    from biols.inference.neural.measuring import take_reading
+
+    return take_reading(*train_afresh(readout_type, x, labels, needs.curved, rank, Randomness(seed, x.device)), x)
+
+
+def _readout_type(kind: Kind, x: Tensor) -> type[MlpReadout]:
     if kind == "conv" and x.dim() != 4:
         raise InputError(
             f'posterior.readout = "conv" needs images, but each row holds {x[0].numel()} columns. Use "mlp".'
         )
-    n, d = data.values.shape
-    values = torch.tensor(data.values, device=x.device)
-    is_set = ~values.isnan()
-    has_spread = values.where(is_set, -torch.inf).amax(0) > values.where(is_set, torch.inf).amin(0)
-    labelled = has_spread & (is_set.sum(0) >= d + SPARE_ROWS)
-    rank = linear.features.shape[1]
-    if n < max(FEWEST_ROWS, 4 * d) or rank < d or not labelled.any():
-        return linear
-    was_curved = isinstance(previous, MlpReadout) and previous.decoder.width > 0
-    needs = assess(linear.features, values, was_curved)
-    if kind == "auto" and not any(needs):
-        return linear
-
-    # These import Pyro, which a linear campaign never needs.
-    from biols.inference.neural.fitting import train_afresh, train_further
-    from biols.inference.neural.measuring import take_reading
-
-    readout_type = ConvReadout if kind == "conv" or (kind == "auto" and x.dim() == 4) else MlpReadout
-    random = Randomness(seed, x.device)
-    if (
-        isinstance(previous, MlpReadout)
-        and (type(previous), previous.shape, was_curved) == (readout_type, list(x.shape[1:]), needs.curved)
-        and previous.labelled.tolist() == labelled.tolist()
-        and len(previous.known) <= n < 2 * previous.first_rows
-    ):
-        return take_reading(*train_further(previous, x, values, random), x)
-    return take_reading(*train_afresh(readout_type, x, values, labelled, needs.curved, rank, random), x)
+    return ConvReadout if kind != "mlp" and x.dim() == 4 else MlpReadout

@@ -22,11 +22,11 @@ class Needs(NamedTuple):
     saturated: bool
 
 
-def assess(features: Tensor, values: Tensor, was_curved: bool) -> Needs:
+def assess(features: Tensor, values: Tensor, expects_curves: bool) -> Needs:
     """From the linear readout's whitened principal components, and the `(n, d)` set values."""
     sample, d = evenly(features, SAMPLE_ROWS), values.shape[1]
     # A lower bar for staying keeps a borderline readout from being retrained every other round.
-    if curvature(sample, d) > (CURVED / 2 if was_curved else CURVED):
+    if curvature(sample, d) > (CURVED / 2 if expects_curves else CURVED):
         return Needs(curved=True, saturated=False)
     return Needs(curved=False, saturated=_saturates(features, values))
 

@@ -8,6 +8,7 @@ from torch import Tensor
 from biols.inference.neural.compression import evenly, principal_directions
 from biols.inference.neural.decoder import Decoder, affine, least_squares, with_ones
 from biols.inference.neural.inversion import first_guess
+from biols.inference.neural.labels import Labels
 from biols.inference.neural.readouts import INVERSION_STEPS, MlpReadout
 from biols.inference.neural.training import Schedule, Trainer
 from biols.inference.randomness import Randomness
@@ -28,10 +29,10 @@ def held_out(rows: int, device: torch.device) -> Tensor:
 
 
 def train_afresh(
-    kind: type[MlpReadout], x: Tensor, values: Tensor, labelled: Tensor, curved: bool, rank: int, random: Randomness
+    kind: type[MlpReadout], x: Tensor, labels: Labels, curved: bool, rank: int, random: Randomness
 ) -> tuple[MlpReadout, Trainer]:
     """`rank` is how many linear components stand above the noise."""
-    n, d = values.shape
+    (values, labelled), (n, d) = labels, labels.values.shape
     width, codes = (max(WIDTH, 4 * d), max(128, 3 * d)) if curved else (0, rank + 8)
     readout = kind(shape=list(x.shape[1:]), latents=d, width=width, codes=codes, rows=0, first_rows=n).to(x.device)
     usable = (~held_out(n, x.device)).nonzero()[:, 0]
@@ -43,10 +44,10 @@ def train_afresh(
     readout.centre = values.nanmean(0).where(labelled, 0.0)
     readout.unit = (values - readout.centre).square().nanmean(0).sqrt().where(labelled, 1.0)
 
-    z, error = _linear_start(code, _standard(readout, values), core)
+    z, error = _linear_start(code, labels.standard(readout), core)
     size = z[core].square().mean(1).median().sqrt()
     readout.unit *= size
-    trainer = Trainer(readout.decoder, code, _standard(readout, values), z / size, error.clamp(max=0.2) / size, random)
+    trainer = Trainer(readout.decoder, code, labels.standard(readout), z / size, error.clamp(max=0.2) / size, random)
 
     if curved:
         readout.decoder.randomise(random)
@@ -64,11 +65,11 @@ def train_afresh(
     return readout, trainer
 
 
-def train_further(previous: MlpReadout, x: Tensor, values: Tensor, random: Randomness) -> tuple[MlpReadout, Trainer]:
+def train_further(previous: MlpReadout, x: Tensor, labels: Labels, random: Randomness) -> tuple[MlpReadout, Trainer]:
     readout = copy.deepcopy(previous).to(x.device)
     code = readout.compression.compress(x)
     z = first_guess(readout.decoder, code, readout.known.clamp(readout.low, readout.high))
-    trainer = Trainer(readout.decoder, code, _standard(readout, values), z, readout.actuator, random)
+    trainer = Trainer(readout.decoder, code, labels.standard(readout), z, readout.actuator, random)
     earlier = evenly(torch.arange(min(len(z), len(readout.known)), device=x.device), 4096)
     trainer.fit_scm(earlier, z[earlier], sweeps=3)
     steps = _cold_steps(len(x), z.shape[1]) // 12 if readout.decoder.width else 10
@@ -91,10 +92,6 @@ def _schedule(trainer: Trainer, steps: int, rows: int, *, cold: bool) -> Schedul
     if not trainer.decoder.width:  # it starts from least squares, and has little way to go
         return Schedule(steps, pace * RATE / 20, 0.0, cold)
     return Schedule(steps, pace * RATE * scarcity**0.5, pace * DECAY * scarcity**2, cold)
-
-
-def _standard(readout: MlpReadout, values: Tensor) -> Tensor:
-    return ((values - readout.centre) / readout.unit).where(readout.labelled, torch.nan).float()
 
 
 def _most_set(is_set: Tensor, random: Randomness) -> Tensor:

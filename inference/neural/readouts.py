@@ -59,6 +59,11 @@ class MlpReadout(Readout):
         sizes = {"latents": latents, "width": self.decoder.width, "codes": len(self.decoder.whitener), "rows": rows}
         return {"shape": self.shape, **sizes, "first_rows": self.first_rows}
 
+    @property
+    def curved(self) -> bool:
+        """Whether the decoder has hidden layers. They need set values that are spread out, not just a range's ends."""
+        return self.decoder.width > 0
+
     def encode(self, x: Tensor) -> Tensor:
         """A latent that saturates the readout is given its expected value, as if nothing were set."""
         # These modules import Pyro, which loading a posterior should not wait for.
