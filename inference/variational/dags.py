@@ -88,7 +88,7 @@ class MaskedDag(nn.Module):
         return Graphs(order, forward * edges, self.divergence(keys.argsort(-1, descending=True)))
 
     def divergence(self, orders: Tensor) -> Tensor:
-        """`KL(order) + E_order KL(edges | order)`: an edge counts as often as it is forward, and a masked one is free."""
+        """`KL(order) + E_order KL(edges | order)`: an edge counts as often as it is forward; a masked one is free."""
         forward = self.precedence.chance_before(self.scores)
         of_edges = (forward * (self.edge_divergences() - self.prior.pull)).sum()
         return order_divergence(self.scores, self.prior.scores, orders) + of_edges

@@ -16,7 +16,7 @@ LEAST_DEVIATION = 0.01
 
 
 class DecoderReadout(Readout):
-    """Its features are the latents. Algorithm 4 has no way from a readout to them, so `encoder` is an ordinary readout."""
+    """Its features are the latents. Algorithm 4 cannot read them from a row, so `encoder` is an ordinary readout."""
 
     kind = "decoder"
     to_latents: Tensor

@@ -16,6 +16,9 @@ from biols.inference.variational.ancestral import sample_ancestrally
 from biols.inference.variational.decoder import Decoder
 from biols.inference.variational.gaussian import DiagonalGaussian
 
+THESIS_COLUMNS = 100
+"""The thesis leaves the likelihood's variance open. A narrower readout weighs as much as one of its usual width: blind
+latents explain so little of a row that the horseshoe would otherwise erase true edges."""
 HIDDEN = 16
 EDGE_PARAMETERS = 2
 """What a parent adds to a network's effective size. A point estimate has no Occam factor, so BIC's stands in."""
@@ -89,7 +92,7 @@ class Decoded(LinearLikelihood):
         weights, noise = (edges * self.drawn_weights(edges)).float(), self.log_noise.model().exp().float()
         scm = IntervenedSCM(Mechanisms(weights, torch.zeros_like(noise), noise), self.values[rows], self.actuator[rows])
         z = sample_ancestrally(scm, order)  # its posterior is its prior, so it cancels from the ELBO and needs no site
-        with poutine.scale(scale=self.count / rows.shape[1]):
+        with poutine.scale(scale=self.count / rows.shape[1] * max(THESIS_COLUMNS / self.width, 1)):
             draw_readout(self.network(z), self.network.deviation(), self.x[rows])
 
     def estimate(self, probabilities: Tensor) -> Estimate:
