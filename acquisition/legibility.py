@@ -3,6 +3,7 @@
 from typing import TYPE_CHECKING
 
 from biols.acquisition.search import ANY_VALUES, Bounds
+from biols.acquisition.unidentified import identified
 
 if TYPE_CHECKING:
     from biols.inference import Posterior
@@ -17,11 +18,21 @@ def legible_values(posterior: "Posterior") -> Bounds:
     if posterior.readout is None:
         return (0, 0), (0, _spread(UNSEEN_STRENGTH))
     least, most = map(_spread, CURVED_STRENGTHS)
-    return ((0, least), (0, most)) if is_curved(posterior) else ANY_VALUES
+    # Until every variable can be read, nothing says where strong values would drive the others.
+    if is_curved(posterior) or (may_saturate(posterior) and not identified(posterior).all()):
+        return (0, least), (0, most)
+    return ANY_VALUES
 
 
 def is_curved(posterior: "Posterior") -> bool:
     return getattr(posterior.readout, "curved", False)
+
+
+def may_saturate(posterior: "Posterior") -> bool:
+    """Pixels always can, and a readout that has cut off one variable will cut off others before that shows."""
+    readout, evidence = posterior.readout, posterior.evidence
+    is_picture = readout is not None and readout.deviation().dim() > 1
+    return is_picture or bool((evidence.visible_low.isfinite() | evidence.visible_high.isfinite()).any())
 
 
 def _spread(strength: float) -> float:

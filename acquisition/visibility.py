@@ -7,13 +7,14 @@ import torch
 from torch import Tensor
 
 from biols.acquisition.designs import Designs, Snapping
+from biols.acquisition.legibility import may_saturate
 from biols.acquisition.response import Response, spread_draws
 from biols.acquisition.unidentified import identified
 
 if TYPE_CHECKING:
     from biols.inference import Posterior
 
-DRAWS = 2
+DRAWS, CAREFUL_DRAWS = 2, 8
 MARGIN = {"identity": 2.0, "linear": 1.0}
 """How far a readout is trusted past the latents that it has seen, in widths of their range."""
 NEURAL_MARGIN = 0.2
@@ -23,11 +24,14 @@ class Visibility:
     """A row counts if no variable left alone lands where the readout saturates or is far from all it has seen."""
 
     def __init__(self, posterior: "Posterior", snapping: Snapping) -> None:
-        evidence = posterior.evidence
+        evidence, is_careful = posterior.evidence, may_saturate(posterior)
         kind = posterior.readout.kind if posterior.readout is not None else "linear"
         margin = MARGIN.get(kind, NEURAL_MARGIN) * (evidence.high - evidence.low)
-        self.low = (evidence.low - margin).maximum(evidence.visible_low)
-        self.high = (evidence.high + margin).minimum(evidence.visible_high)
+        low, high = evidence.low - margin, evidence.high + margin
+        if is_careful:  # only set values can show that the readout still follows, or a variable's usual scatter
+            low = low.maximum(snapping.low.minimum(posterior.centre - 3 * posterior.scale))
+            high = high.minimum(snapping.high.maximum(posterior.centre + 3 * posterior.scale))
+        self.low, self.high = low.maximum(evidence.visible_low), high.minimum(evidence.visible_high)
         self.known = identified(posterior)
         self.scale = posterior.scale
         self.snapping = snapping
@@ -35,7 +39,9 @@ class Visibility:
         weights = posterior.weights * (self.known & self.known[:, None])
         identity = torch.eye(len(self.known)).to(weights)
         self.response = Response(
-            dataclasses.replace(posterior, weights=weights), spread_draws(posterior, DRAWS), identity
+            dataclasses.replace(posterior, weights=weights),
+            spread_draws(posterior, CAREFUL_DRAWS if is_careful else DRAWS),
+            identity,
         )
 
     def discounted(self, designs: Designs) -> Designs:

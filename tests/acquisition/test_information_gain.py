@@ -14,6 +14,10 @@ def ask(posterior, space, pending=(), seed=0):
     return choose(acquisition, posterior, space, pending=pending, rng=np.random.default_rng(seed))
 
 
+def readout(*, shape=(15,), curved=False):
+    return SimpleNamespace(kind="linear", curved=curved, deviation=lambda: torch.ones(shape))
+
+
 def batch(posterior, space, count):
     pending = []
     for number in range(count):
@@ -44,7 +48,7 @@ def test_a_long_first_batch_goes_round_again(prior, space):
 @pytest.mark.parametrize("kind", ["information_gain", "edge_entropy", "cover"])
 def test_a_curved_readout_gets_values_from_inside_the_range(posterior, space, kind):
     def share_at_the_ends(curved):
-        state = dataclasses.replace(posterior, readout=SimpleNamespace(kind="linear", curved=curved))
+        state = dataclasses.replace(posterior, readout=readout(curved=curved))
         design = choose(make_acquisition(kind), state, space, rng=np.random.default_rng(0))
         values = dataclasses.replace(space, samples=1000).draw(design, np.random.default_rng(0))[:, design.targets]
         assert not curved or values.std(0).min() > 1.5
@@ -105,18 +109,20 @@ def test_ranks_by_gain_per_cost_and_may_leave_everything_alone(posterior, space)
     assert not with_costs(*[1000] * 5).targets.any()
 
 
-def test_keeps_other_variables_out_of_saturation(posterior, scm, space):
-    edge = torch.tensor([torch.inf, 8, torch.inf, torch.inf, torch.inf]).double()
-    saturating = dataclasses.replace(posterior.evidence, visible_low=-edge, visible_high=edge)
+@pytest.mark.parametrize("warning", ["b was cut off", "d was cut off", "pixels"])
+def test_keeps_other_variables_out_of_saturation(posterior, scm, space, warning):
+    edge = torch.tensor([8 if warning == f"{name} was cut off" else torch.inf for name in space.names]).double()
+    evidence = dataclasses.replace(posterior.evidence, visible_low=-edge, visible_high=edge)
+    warned = {"evidence": evidence, "readout": readout(shape=(5, 3, 1) if warning == "pixels" else (15,))}
 
-    def saturated_share(evidence):
-        state = dataclasses.replace(doubting(posterior, ae=0.4), evidence=evidence)
+    def saturated_share(**fields):
+        state = dataclasses.replace(doubting(posterior, ae=0.4), **fields)
         design, rng = ask(state, dataclasses.replace(space, max_targets=1)), np.random.default_rng(0)
         assert design.targets[0]
         return (np.abs(scm.sample(dataclasses.replace(space, samples=1000).draw(design, rng), rng)[:, 1]) > 8).mean()
 
-    assert saturated_share(posterior.evidence) > 0.9
-    assert saturated_share(saturating) < 0.3
+    assert saturated_share() > 0.9
+    assert saturated_share(**warned) < 0.3
 
 
 def test_the_choice_does_not_depend_on_units(lab, opening_data, space):
