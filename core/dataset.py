@@ -43,6 +43,14 @@ def check_names(names: Sequence[str], what: str = "variable") -> None:
         seen[key] = name
 
 
+def numbered(labels: np.ndarray) -> np.ndarray:
+    """A number from 0 for each label, by first appearance, so that spelling cannot change a result."""
+    starts_run = np.ones(len(labels), dtype=bool)
+    starts_run[1:] = labels[1:] != labels[:-1]  # sorting text is slow, and labels come in runs
+    _, first, run_label = np.unique(labels[starts_run], return_index=True, return_inverse=True)
+    return first.argsort().argsort()[run_label][starts_run.cumsum() - 1]
+
+
 def check_size(*, rows: int = 0, variables: int = 0, readout: int = 0) -> None:
     """Refuse data past the limits; readers call this before they allocate."""
     for count, limit, what in (
@@ -139,7 +147,7 @@ class Dataset:
         check_size(rows=sum(map(len, parts)), readout=first.x[0].size)
         joined = {field: np.concatenate([getattr(part, field) for part in parts]) for field in _ROW_FIELDS}
         origin = np.repeat(np.arange(len(parts)), [len(part) for part in parts])
-        groups = np.stack([origin, np.unique(joined["experiment"], return_inverse=True)[1]], axis=1)
+        groups = np.stack([origin, numbered(joined["experiment"])], axis=1)
         joined["experiment"] = _label_the_rest(joined["experiment"], joined["labelled"], groups)
         return cls(names=first.names, columns=named.columns, **joined)
 

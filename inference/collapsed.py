@@ -3,7 +3,7 @@
 import torch
 from torch import Tensor
 
-from biols.inference.describing import Latents, describe, examine
+from biols.inference.describing import Latents, describe, examine_news
 from biols.inference.draws import gather
 from biols.inference.encoders import Encoders, LearnedEncoders
 from biols.inference.linear import LinearReadout
@@ -29,28 +29,39 @@ def collapsed_posterior(
     chains = settings.chains or default_chains(len(names), has_data=reading is not None)
     encoders = (LearnedEncoders if is_learned else Encoders)(summary, found, chains, prior.random)
     start = _warm_start(previous, names, problem, prior, chains)
+    news, sound_rows = None, 0
     if start is not None and previous is not None and reading is not None:
         _carry_encoders(previous, reading, problem, encoders)
-    sampler = Sampler(summary, encoders, prior, problem.spread, start)
-    warm_up(sampler, cold=start is None)
+        news = 1 - float(previous.evidence.free_rows.sum() / summary.free.rows.sum().clamp(min=1))
+        sound_rows = int(previous.state.get("sound_rows", 0))
 
     def latents() -> Latents:
         origin = problem.feature_mean if problem.direct else encoders.origins().mean(0)
         return Latents(names, problem, reading, encoders.matrix.mean(0), origin.where(found.visible, problem.centre))
 
-    regression, scores = sampler.compare_chains()
-    checks, trust = examine(latents(), *(estimate[scores.argmax()] for estimate in regression.estimate()))
-    draws, agreement = draw_until_settled(sampler, trust, settings.tolerance, cold=start is None)
+    # A quarter faster than `no_grad`. Its tensors cannot enter an acquisition's gradient, so none goes out uncopied.
+    with torch.inference_mode():
+        sampler = Sampler(summary, encoders, prior, problem.spread, start)
+        warm_up(sampler, news)
+        regression, scores = sampler.compare_chains()
+        best = (estimate[scores.argmax()] for estimate in regression.estimate())
+        checks, trust, sound_rows = examine_news(latents(), *best, sound_rows=sound_rows)
+        draws, agreement = draw_until_settled(sampler, trust, settings.tolerance, cold=start is None)
 
     final = latents()
     return describe(
         final,
         gather(sampler, draws, final.centre, summary.free.mean(sampler.offsets) @ final.encoder + final.centre),
         ridge=sampler.ridge.median(0).values,
-        offsets=sampler.offsets,
+        offsets=sampler.offsets.clone(),
         trust=trust,
         checks=[*checks, agreement],
-        state={"order": sampler.order, "parents": sampler.parents, "encoders": problem.whitener @ encoders.matrix},
+        state={
+            "order": sampler.order.clone(),
+            "parents": sampler.parents.clone(),
+            "encoders": problem.whitener @ encoders.matrix,
+            "sound_rows": torch.tensor(sound_rows),
+        },
     )
 
 

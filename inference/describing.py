@@ -15,6 +15,8 @@ from biols.inference.problem import Problem
 from biols.inference.readout import Reading
 from biols.inference.trust import Trust, readout_leak
 
+RECENT_ROWS = 4096
+
 
 @dataclass(frozen=True)
 class Latents:
@@ -28,18 +30,38 @@ class Latents:
 
     @cached_property
     def z(self) -> Tensor:
-        return self.problem.rows.features @ self.encoder + self.centre
+        return torch.addmm(self.centre, self.problem.rows.features, self.encoder)
 
     @cached_property
     def misreading(self) -> Tensor:
         """`(d,)` root mean square gap between set and read-back values, allowing for the fit, or NaN."""
-        gaps = self.z - self.problem.rows.values
-        freedom = (~gaps.isnan()).sum(0) - (0 if self.problem.direct else len(self.encoder) + 1)
-        error = (gaps.square().nansum(0) / freedom).sqrt()
+        summary = self.problem.summary
+        known, shift = summary.known, self.centre - summary.value_centre
+        gap = torch.cat([self.encoder.T, -torch.ones_like(shift)[:, None]], dim=1)
+        squares = ((known.products @ gap[..., None])[..., 0] * gap).sum(1)
+        squares += shift * (2 * (known.sums.sum(1) * gap).sum(1) + shift * known.rows)
+        freedom = known.rows - (0 if self.problem.direct else len(self.encoder) + 1)
+        error = (squares.clamp(min=0) / freedom).sqrt()
         return torch.where(self.problem.found.visible & (freedom > 0), error, torch.nan)
 
 
-def examine(latents: Latents, weights: Tensor, noise: Tensor) -> tuple[list[Check], Trust]:
+def examine_news(
+    latents: Latents, weights: Tensor, noise: Tensor, *, sound_rows: int
+) -> tuple[list[Check], Trust, int]:
+    """`examine`, sparing most of the `sound_rows` that passed together before, unless the latest rows fail.
+
+    Also returns how many rows have now passed together. All are tested again once enough have come since.
+    """
+    rows = len(latents.problem.rows.features)
+    if sound_rows > RECENT_ROWS and rows - sound_rows <= RECENT_ROWS:
+        checks, trust = examine(latents, weights, noise, slice(-RECENT_ROWS, None))
+        if all(check.passed for check in checks):
+            return checks, trust, sound_rows
+    checks, trust = examine(latents, weights, noise)
+    return checks, trust, rows if all(check.passed for check in checks) else 0
+
+
+def examine(latents: Latents, weights: Tensor, noise: Tensor, tested: slice = slice(None)) -> tuple[list[Check], Trust]:
     """The checks on one model, with `weights` as `[child, source]`, and how far each child's evidence is trusted."""
     problem, reading, visible = latents.problem, latents.reading, latents.problem.found.visible
     if reading is None or not visible.any():
@@ -53,7 +75,9 @@ def examine(latents: Latents, weights: Tensor, noise: Tensor) -> tuple[list[Chec
     clamp_error = (misreading.square() - systematic.square() - random.square()).clamp(min=0).sqrt()
     if reading.noise is None and reading.error is None:
         random = misreading  # the read-back error of set values bounds the noise from above
-    checks, violation = run_checks(Fitted(latents.names, problem.rows, latents.z, weights, noise, visible, clamp_error))
+    rows = problem.rows.take(tested)
+    z = rows.features @ latents.encoder + latents.centre
+    checks, violation = run_checks(Fitted(latents.names, rows, z, weights, noise, visible, clamp_error))
     return checks, Trust.of(problem.summary.free.freedom, readout_leak(weights, noise, random, systematic), violation)
 
 
@@ -76,7 +100,8 @@ def describe(
     def of_latents(scatter: Tensor) -> Tensor:
         return encoder.T @ (scatter[:, :k, :k] @ encoder) * found.visible[:, None, None]
 
-    low, high = torch.cat([latents.z, latents.centre[None]]).aminmax(dim=0)
+    z = latents.z if reading else latents.centre[None]
+    low, high = z.amin(0).minimum(latents.centre), z.amax(0).maximum(latents.centre)
     unbounded = torch.full_like(scale, torch.inf)
     evidence = Evidence(
         free_rows=summary.free.rows,
@@ -85,7 +110,7 @@ def describe(
         ridge=ridge,
         actuator=latents.misreading.nan_to_num(0.0).maximum(1e-3 * scale),
         offsets=offsets,
-        trust=trust.readout,
+        trust=trust.readout.clone(),
         low=low,
         high=high,
         visible_low=reading.visible_low if reading and reading.visible_low is not None else -unbounded,
@@ -105,17 +130,17 @@ def describe(
         evidence=evidence,
         state=state,
         readout=reading.readout if reading else None,
-        latent_map=_latent_map(problem, reading, encoder, latents.centre) if reading else None,
+        latent_map=_latent_map(problem, encoder, latents.centre) if reading else None,
     )
 
 
-def _latent_map(problem: Problem, reading: Reading, encoder: Tensor, centre: Tensor) -> LatentMap:
+def _latent_map(problem: Problem, encoder: Tensor, centre: Tensor) -> LatentMap:
     to_latents = problem.whitener @ encoder
-    centred = reading.features - problem.feature_mean
+    centred = problem.feature_root
     standard = centred @ to_latents / problem.spread
     loadings = torch.linalg.pinv(standard.T @ standard, rtol=1e-14, hermitian=True) @ (standard.T @ centred)
     leftover = centred - standard @ loadings
-    variances, directions = torch.linalg.eigh(leftover.T @ leftover / len(leftover))
+    variances, directions = torch.linalg.eigh(leftover.T @ leftover)
     to_features = loadings / problem.spread[:, None]
     return LatentMap(
         to_latents=torch.cat([to_latents, (centre - problem.feature_mean @ to_latents)[None]]),

@@ -85,8 +85,9 @@ class LearnedEncoders(Encoders):
         loading = (identity - weights) * (self.found.visible / noise * temper**0.5)[..., None]
 
         stiffness = loading.square().sum(1).median(0).values * self.total_error
-        due = self.random.bernoulli(stiffness / REDRAW_AT + 0.05 + ~self.found.scale_known)
-        self._redraw_columns(due, free_scatter, loading, labels, self.rows * temper)
+        due = self.random.bernoulli(stiffness / REDRAW_AT + 0.05 * temper + ~self.found.scale_known)
+        if slots := due[self.columns].nonzero()[:, 0].tolist():
+            self._redraw_columns(slots, free_scatter, loading, labels, self.rows * temper)
         if stiff := self.random.bernoulli(stiffness / SHEAR_AT).nonzero()[:, 0].tolist():
             self.matrix, weights = shear(self.matrix, weights, stiff, labels, prior, self.random)
         unscaled = self.found.visible & ~self.found.scale_known
@@ -106,14 +107,15 @@ class LearnedEncoders(Encoders):
         self.labelled[:, :k, :k] += unknown * torch.where(self.found.scale_known, weight, 1.0)[:, None, None]
         self.typical = encoder.T @ (self.labelled[:, :k, :k] @ encoder)
 
-    def _redraw_columns(self, due: Tensor, free_scatter: Tensor, loading: Tensor, labels: Labels, rows: Tensor) -> None:
+    def _redraw_columns(
+        self, slots: list[int], free_scatter: Tensor, loading: Tensor, labels: Labels, rows: Tensor
+    ) -> None:
         chains, k, d = self.matrix.shape
         residuals = (loading @ self.matrix.mT).transpose(0, 1).contiguous()
         is_touched = loading.any(0).T
         duals = self._duals()
         shocks = self.random.normal(d, chains)
-        for slot in due[self.columns].nonzero()[:, 0].tolist():
-            column = int(self.columns[slot])
+        for slot, column in zip(slots, self.columns[slots].tolist(), strict=True):
             touched = is_touched[column].nonzero()[:, 0]
             share, scatter, dual = loading[:, touched, column].T[..., None], free_scatter[touched], duals[:, :, slot]
             others = residuals[touched] - share * self.matrix[:, :, column]

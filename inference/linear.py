@@ -18,6 +18,7 @@ MOST_NUISANCE = 64
 FEW_SPARE = 6
 """With no more columns than this beyond one per variable, noise cannot be told from signal, and all are kept."""
 ROWS_AT_ONCE = 2048
+ROUNDING = 1e-16
 
 
 class LinearReadout(Readout):
@@ -104,7 +105,11 @@ def read_linear(x: Tensor, values: Tensor) -> Reading:
         readout.mean, readout.projection = mean, projection
         features = readout.encode(x)
         readout.loadings = torch.linalg.solve(_gram(features), times_scatter(projection).T).contiguous()
-        leftover = total(lambda rows: rows.addmm_(rows @ projection, readout.loadings, alpha=-1).square_().sum(0))
+        if size <= WIDEST_EXACT:
+            remainder = torch.eye(size).to(scatter) - projection @ readout.loadings
+            leftover = (remainder * times_scatter(remainder)).sum(0).maximum(ROUNDING * squares)
+        else:
+            leftover = total(lambda rows: rows.addmm_(rows @ projection, readout.loadings, alpha=-1).square_().sum(0))
         readout.noise = (leftover / max(n - projection.shape[1] - 1, 1)).sqrt()
         noise = projection.T @ (readout.noise.square()[:, None] * projection) if k < len(variances) else None
         return Reading(readout, features, noise=noise)

@@ -6,10 +6,11 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from biols.dataset import Dataset
+from biols.dataset import Dataset, numbered
 
 MOST_EXPERIMENT_MEANS = 2**24
 """Numbers kept for per-experiment means. Past this, neighbouring experiments share an offset."""
+ROWS_IN_CACHE = 4096
 
 
 @dataclass(frozen=True)
@@ -29,17 +30,18 @@ class Rows:
     def experiments(self) -> int:
         return int(self.experiment.max()) + 1 if len(self.experiment) else 0
 
+    def take(self, rows: slice) -> "Rows":
+        return Rows(*(column[rows] for column in vars(self).values()))
+
     @classmethod
     def of(cls, data: Dataset, features: Tensor, weights: Tensor | None) -> "Rows":
         def tensor(array: np.ndarray) -> Tensor:
             return torch.tensor(array, device=features.device)
 
-        _, pair, size = np.unique(data.pair, return_inverse=True, return_counts=True)
-        shares = tensor(np.where(data.pair == "", 1.0, 1 / size[pair]))
-        # Numbered by first appearance, so that the labels' spelling cannot change a result.
-        _, first, label = np.unique(data.experiment, return_index=True, return_inverse=True)
-        per_offset = 1 + len(first) * len(data.names) * features.shape[1] // MOST_EXPERIMENT_MEANS
-        experiment = tensor(first.argsort().argsort()[label] // per_offset)
+        pair, label = numbered(data.pair), numbered(data.experiment)
+        shares = tensor(np.where(data.pair == "", 1.0, 1 / np.bincount(pair)[pair]))
+        per_offset = 1 + (label.max(initial=-1) + 1) * len(data.names) * features.shape[1] // MOST_EXPERIMENT_MEANS
+        experiment = tensor(label // per_offset)
         return cls(
             features,
             tensor(data.values),
@@ -66,17 +68,19 @@ class Moments:
         experiments = rows.experiments
         size = rows.features.shape[1] + (extra is not None)
         products, sums = (rows.features.new_zeros(masks.shape[1], length, size) for length in (size, experiments))
-        for variable in masks.any(0).nonzero()[:, 0].tolist():
-            chosen = masks[:, variable].nonzero()[:, 0]
-            columns = rows.features.index_select(0, chosen)
-            if extra is not None:
-                columns = torch.cat([columns, extra[chosen, variable, None]], dim=1)
-            weighted = columns * rows.weights[chosen, None]
-            products[variable], sums[variable] = (
-                weighted.T @ columns,
-                totals(weighted, rows.experiment[chosen], experiments),
-            )
-        return cls(products, sums, totals(masks * rows.weights[:, None], rows.experiment, experiments).T)
+        counts, masks = products.new_zeros(masks.shape[1], experiments), masks.T.contiguous()
+        for variable in masks.any(1).nonzero()[:, 0].tolist():
+            for chosen in masks[variable].nonzero()[:, 0].split(ROWS_IN_CACHE):
+                columns, weights, experiment = (
+                    column.index_select(0, chosen) for column in (rows.features, rows.weights, rows.experiment)
+                )
+                if extra is not None:
+                    columns = torch.cat([columns, extra[:, variable].index_select(0, chosen)[:, None]], dim=1)
+                weighted = columns * weights[:, None]
+                products[variable].addmm_(weighted.T, columns)
+                sums[variable] += totals(weighted, experiment, experiments)
+                counts[variable] += totals(weights, experiment, experiments)
+        return cls(products, sums, counts)
 
     def without(self, other: "Moments") -> "Moments":
         """The moments of the rows that are not among `other`'s, whose extra column is ignored."""

@@ -22,6 +22,8 @@ class Problem:
     direct: bool
     """Whether the features are the variables themselves."""
     feature_mean: Tensor
+    feature_root: Tensor
+    """A few rows that stand for all the centred features: their Gram matrix is the features' covariance."""
     whitener: Tensor
     """`rows.features = (features - feature_mean) @ whitener`."""
     centre: Tensor
@@ -35,8 +37,10 @@ class Problem:
         features = reading.features if reading else torch.zeros(0, 0, dtype=torch.float64, device=device)
         direct = reading is not None and reading.readout.kind == "identity"
         mean = features.mean(0)
-        whitener = torch.eye(len(mean)).to(mean) if direct else _whitener(features - mean)
-        rows = Rows.of(data, (features - mean) @ whitener, reading.weights if reading else None)
+        centred = features - mean
+        root, whitener = _factors(centred.T @ centred / max(len(centred), 1))
+        whitener = torch.eye(len(mean)).to(mean) if direct else whitener
+        rows = Rows.of(data, centred @ whitener, reading.weights if reading else None)
         summary = Summary.of(rows)
         if direct:
             found = observed_directly(features.amax(0) > features.amin(0))
@@ -44,17 +48,17 @@ class Problem:
             found = identify(summary) if whitener.numel() else unidentified(summary)
         centre, spread = (torch.tensor(guess, device=device) for guess in _guess(data.values, limits))
         if found.visible.any():
-            spread = torch.where(found.visible, (rows.features @ found.directions).std(0), spread)
-        return cls(rows, summary, found, direct, mean, whitener, centre, spread)
+            spread = torch.where(found.visible, (root @ whitener @ found.directions).norm(dim=0), spread)
+        return cls(rows, summary, found, direct, mean, root, whitener, centre, spread)
 
 
-def _whitener(centred: Tensor) -> Tensor:
-    if not centred.numel():
-        return centred.new_zeros(centred.shape[1], 0)
-    unit = 1 / centred.square().mean(0).sqrt().clamp(min=1e-300)
-    variances, directions = torch.linalg.eigh((centred * unit).T @ (centred * unit) / len(centred))
+def _factors(covariance: Tensor) -> tuple[Tensor, Tensor]:
+    """A root and a whitener, over the directions that vary by more than rounding."""
+    deviation = covariance.diagonal().sqrt().clamp(min=1e-150)
+    variances, directions = torch.linalg.eigh(covariance / deviation / deviation[:, None])
     real = variances > 1e-13
-    return unit[:, None] * directions[:, real] / variances[real].sqrt()
+    directions, lengths = directions[:, real], variances[real].sqrt()
+    return (deviation[:, None] * directions * lengths).T, directions / lengths / deviation[:, None]
 
 
 def _guess(values: np.ndarray, limits: Sequence[Limits] | None) -> tuple[np.ndarray, np.ndarray]:

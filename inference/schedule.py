@@ -9,8 +9,12 @@ from biols.inference.trust import Trust
 FIRST_ROWS = 15
 """A cold start sees this many rows' evidence, so that strong edges find their direction before weak ones enter."""
 GROWTH = 1.8
+CALM = 0.05
+"""Where a step changes no more than this share of the edges, the evidence is raised three times as fast."""
+LITTLE_NEWS = 0.05
 MOST_WARM_UPS = 6
-FEWEST_STEPS = 8
+FEWEST_STEPS, USUAL_STEPS = 4, 8
+"""Fewer than the usual steps will do only where the chains agree ten times as closely as asked."""
 MOST_STEPS = {"cold": 96, "warm": 24}
 
 
@@ -18,18 +22,21 @@ def default_chains(d: int, *, has_data: bool) -> int:
     return min(max((2**13 if has_data else 2**18) // d**3, 16), 64 if has_data else 256)
 
 
-def warm_up(sampler: Sampler, *, cold: bool) -> None:
-    rows = float(sampler.freedom.max())
+def warm_up(sampler: Sampler, news: float | None) -> None:
+    """`news` is the share of the rows that the chains have not seen, or None for chains that start afresh."""
+    rows, cold = float(sampler.freedom.max()), news is None
     temper = FIRST_ROWS / max(rows, 1) if cold else 1.0
     if not cold:
         sampler.settle_encoders()
     while temper < 1:
+        before = sampler.parents
         sampler.step(temper)
-        temper *= GROWTH
+        is_calm = (sampler.parents != before).sum() <= CALM * before.sum()
+        temper *= GROWTH**3 if is_calm else GROWTH
     for _ in range(MOST_WARM_UPS if cold and rows else 1):
         edges_before = sampler.parents.sum()
-        sampler.step()
-        sampler.step()
+        for _ in range(0 if news is not None and news < LITTLE_NEWS else 2):
+            sampler.step()
         if rows:
             any_stuck = sampler.restart_stuck_chains()
             sampler.learn_offsets()
@@ -42,15 +49,16 @@ def draw_until_settled(sampler: Sampler, trust: Trust, tolerance: float, *, cold
     """Draws from every step, until the chains' edge probabilities give a standard error within `tolerance`."""
     draws: list[Draw] = []
     total = torch.zeros_like(sampler.weights)
-    for step in range(1, MOST_STEPS["cold" if cold else "warm"] + 1):
+    # While a variable is not identified, no edge is certain, however long the chains run.
+    for step in range(1, MOST_STEPS["cold" if cold and sampler.visible.all() else "warm"] + 1):
         draw = sampler.step()
         draws.append(draw if trust.is_full else sampler.doubt(draw, trust.at_step(step, len(total))))
         total += draws[-1].probability
-        if step > FEWEST_STEPS and step % 3 == 0:  # chains that need longer may also need a longer warm-up
+        if step > USUAL_STEPS and step % 3 == 0:  # chains that need longer may also need a longer warm-up
             total -= draws.pop(0).probability
         if step >= FEWEST_STEPS:
             error = float(((total / len(draws)).std(0) * sampler.seen).max()) / len(total) ** 0.5
-            if error <= tolerance:
+            if error <= tolerance / (1 if step >= USUAL_STEPS else 10):
                 break
     if error <= 2 * tolerance:
         return draws, Check(
