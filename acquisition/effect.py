@@ -8,7 +8,7 @@ from torch import Tensor
 
 from biols.acquisition.designs import Designs, Snapping
 from biols.acquisition.opening import AfterOpening
-from biols.acquisition.precision import EdgePrecision
+from biols.acquisition.precision import LIKELY_PARENT, EdgePrecision
 from biols.acquisition.reasons import leading_edges
 from biols.acquisition.response import total_effects
 from biols.acquisition.search import QUICK
@@ -25,9 +25,9 @@ if TYPE_CHECKING:
 class Effect(AfterOpening):
     """Shrinks the variance of the total effect of `source` on `target`, or without a source, of every variable's.
 
-    The weight of i -> j moves the effect of s on t by `T[s, i] T[j, t]`, where `T` holds the total effects. So each
-    edge's stake is the square of that times its weight's variance, and a design that adds `r` times the present
-    precision removes `r / (1 + r)` of it.
+    The weight of i -> j moves the effect of s on t by `T[s, i] T[j, t]`, where `T` holds the total effects. The likely
+    weights into one j err together, so they count as one sum; each unlikely edge counts alone. A design that adds `r`
+    times the present precision removes `r / (1 + r)` of a variance.
     """
 
     effort, legible = QUICK, True
@@ -45,27 +45,34 @@ class Effect(AfterOpening):
     def prepare(self, posterior: "Posterior", space: DesignSpace) -> None:
         known = identified(posterior)
         answerable = known & known[:, None]
-        total = total_effects(posterior.weights * answerable).square()
+        total = total_effects(posterior.weights * answerable)
+        paths, squares = total.mean(0), total.square().mean(0)
         sources = torch.as_tensor((space.high - space.low) ** 2).to(total) + posterior.scale**2
+        sources = sources if self.source_index is None else torch.eye(len(known)).to(total)[self.source_index]
         sources[self.target_index] = 0
-        upstream = sources @ total if self.source_index is None else total[:, self.source_index]
-        relevance = upstream.T @ total[:, :, self.target_index] / len(total)
-        # Rare edges seldom show among the draws; their weight would be some three errors from zero.
-        error = posterior.scale**2 / (posterior.evidence.free_scatter.diagonal(0, 1, 2) + posterior.evidence.ridge).T
-        variance = posterior.weights.var(0).maximum(error * (9 * posterior.probabilities).clamp(max=1))
-        self.edges = EdgePrecision(posterior, relevance * variance * answerable, self.pending, self.rng)
+        onward, likely = squares[:, self.target_index], answerable & (posterior.probabilities > LIKELY_PARENT)
+
+        is_on_the_way = paths.abs() @ likely.double() > 0
+        sums = EdgePrecision(posterior, sources.outer(onward) * is_on_the_way, self.pending, self.rng, paths)
+        sums.stake = sums.stake * sums.variance
+        doubt = posterior.probabilities * (posterior.weight_mean**2 + posterior.weight_deviation**2)
+        stakes = (sources @ squares).outer(onward) * doubt * (answerable & ~likely)
+        self.parts = sums, EdgePrecision(posterior, stakes, self.pending, self.rng)
         self.visibility = Visibility(posterior, Snapping(space, total.device))
 
     def score(self, posterior: "Posterior", designs: Designs) -> Tensor:
-        return self._gains(designs).sum(1) / designs.cost
+        return torch.cat(self._gains(designs), dim=1).sum(1) / designs.cost
 
     def explain(self, posterior: "Posterior", chosen: Designs) -> str:
-        gains = self.edges.by_edge(self._gains(chosen)[0])
+        pairs = zip(self.parts, self._gains(chosen), strict=True)
+        gains = torch.stack([part.by_edge(gain[0]) for part, gain in pairs]).sum(0)
         goal = f"the effect of {self.source or 'other variables'} on {self.target}"
         if gains.sum() <= 0:
             return f"No design is expected to say more about {goal}; this one costs least."
-        return f"It should sharpen {goal} by measuring {leading_edges(gains, posterior.names)}."
+        return f"It should sharpen {goal}, by measuring the effect of {leading_edges(gains, posterior.names, 'on')}."
 
-    def _gains(self, designs: Designs) -> Tensor:
+    def _gains(self, designs: Designs) -> list[Tensor]:
         designs = self.visibility.discounted(designs)
-        return self.edges.stake * (1 / (1 + self.edges.pending_sharpening) - 1 / (1 + self.edges.sharpening(designs)))
+        return [
+            part.stake * (1 / (1 + part.pending_sharpening) - 1 / (1 + part.sharpening(designs))) for part in self.parts
+        ]

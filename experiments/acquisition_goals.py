@@ -1,8 +1,8 @@
 """The rows that `effect` and `reach` save against the default, each for its own goal.
 
-In each world the goal is the variable with the most ancestors. `effect` is asked for the total effect on it of the
-ancestor that has the most descendants, and `reach` to bring it to half of the farthest that any one variable can. The
-truth poses and marks these questions, and no acquisition sees it.
+In each world, a pair of variables is drawn from those joined by a directed path. `effect` is asked for the total effect
+of the first on the second, and `reach` to bring the second half as far as any one variable can push it. The truth poses
+and marks these questions, and no acquisition sees it.
 """
 
 import dataclasses
@@ -14,7 +14,6 @@ from measuring import world
 from biols.acquisition import choose, make_acquisition
 from biols.agent import Campaign
 from biols.agent.compare_summary import Comparison
-from biols.environments import Environment
 
 
 @dataclasses.dataclass(frozen=True)
@@ -26,12 +25,11 @@ class Question:
     options: dict[str, dict]
 
     @classmethod
-    def about(cls, environment: Environment) -> "Question":
+    def about(cls, cell: Cell, seed: int) -> "Question":
+        environment = world(seed, nodes=cell.nodes, degree=cell.degree)
         names, identity = environment.names, np.eye(len(environment.names))
         total = np.linalg.inv(identity - environment.truth.weights) - identity
-        reaches = np.abs(total) > 1e-9
-        target = int(reaches.sum(0).argmax())
-        source = int((reaches.sum(1) * reaches[:, target]).argmax())
+        source, target = np.random.default_rng(seed).choice(np.argwhere(np.abs(total) > 1e-9)).tolist()
         value = float(np.abs(total[:, target]).max() * environment.limits[source].high / 2)
         options = {
             "effect": {"source": names[source], "target": names[target]},
@@ -51,10 +49,12 @@ class Question:
 
 
 def main() -> None:
-    options = parser(__doc__).parse_args()
-    cell = Cell("linear", 10, 2, 4)
+    arguments = parser(__doc__)
+    arguments.add_argument("--nodes", type=int, default=10)
+    options = arguments.parse_args()
+    cell = Cell("linear", options.nodes, 2, 4)
     configs = cell.configs(options)
-    questions = [Question.about(world(config["seed"], nodes=cell.nodes, degree=cell.degree)) for config in configs]
+    questions = [Question.about(cell, config["seed"]) for config in configs]
 
     def marks(goal: str, campaigns: list[Campaign]) -> list[dict]:
         pairs = zip(questions, campaigns, strict=True)

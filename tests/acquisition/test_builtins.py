@@ -71,6 +71,11 @@ def test_effect_drives_the_cause_and_leaves_the_target_alone(posterior, space, s
     assert f"on {target}" in design.reason
 
 
+def test_effect_still_chooses_where_no_path_is_known(posterior, space):
+    design = ask("effect", posterior, space, source="e", target="c")
+    assert design.targets[4] and not design.targets[2]
+
+
 def test_reach_brings_variables_to_their_values_without_setting_them(posterior, scm, space):
     design, rng = ask("reach", posterior, space, values={"b": 5.5, "c": -2}), np.random.default_rng(0)
     assert np.flatnonzero(design.targets).tolist() == [0, 3]

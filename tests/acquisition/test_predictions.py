@@ -60,11 +60,21 @@ def test_predicted_precision_is_what_the_next_posterior_has(lab, posterior, open
     assert predicted.numpy() == pytest.approx(after.weight_deviation[edges.source, edges.child].numpy(), rel=0.3)
 
 
+def test_a_whole_effect_has_the_variance_of_that_sum_of_weights(lab, space):
+    observed = lab.posterior(lab.run([lab.setting(name) for name in "abcde"], observed=True))
+    paths, stakes = torch.eye(5).double(), torch.zeros(5, 5).double()
+    paths[0, 1], paths[0, 3], stakes[0, 2] = 2.0, -3.0, 1.0
+    edges = EdgePrecision(observed, stakes, Designs.of_experiments([], space, CPU), np.random.default_rng(0), paths)
+    sums = 2 * observed.weights[:, 1, 2] - 3 * observed.weights[:, 3, 2]
+    assert edges.variance.sqrt().numpy() == pytest.approx(sums.std().item(), rel=0.2)
+
+
 @pytest.mark.parametrize(("deviation", "limit"), [(3.0, 5.0), (1e6, 7.0)])
 def test_visible_share_matches_sampling(posterior, scm, space, lab, deviation, limit):
     ceiling = torch.tensor([torch.inf, limit, torch.inf, torch.inf, torch.inf]).double()
     evidence = dataclasses.replace(posterior.evidence, visible_low=-ceiling, visible_high=ceiling)
-    saturating = dataclasses.replace(posterior, evidence=evidence)
+    truth = {field: torch.tensor(getattr(scm, field))[None] for field in ("weights", "noise", "intercept")}
+    saturating = dataclasses.replace(posterior, evidence=evidence, **truth)
     design, rng = lab.setting("a", deviation), np.random.default_rng(0)
     z = scm.sample(dataclasses.replace(space, samples=10_000).draw(design, rng), rng)
     snapping = Snapping(space, CPU)
