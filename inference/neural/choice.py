@@ -13,8 +13,12 @@ from biols.inference.randomness import Randomness
 
 SAMPLE_ROWS = 2048
 MOST_KINKS = 128
-CURVED = 0.7
+CURVED = 0.15
 """How many directions' worth of held-out variance the kinks must explain."""
+BENT = 0.03
+"""The share of the set values' held-out error that they must remove, on average."""
+MOST_TESTED = 4
+KINK_RIDGE = 0.3
 
 
 class Needs(NamedTuple):
@@ -26,7 +30,7 @@ def assess(features: Tensor, values: Tensor, expects_curves: bool) -> Needs:
     """From the linear readout's whitened principal components, and the `(n, d)` set values."""
     sample, d = evenly(features, SAMPLE_ROWS), values.shape[1]
     # A lower bar for staying keeps a borderline readout from being retrained every other round.
-    if curvature(sample, d) > (CURVED / 2 if expects_curves else CURVED):
+    if curvature(sample, d) > (CURVED / 4 if expects_curves else CURVED) or _labels_bend(features, values):
         return Needs(curved=True, saturated=False)
     return Needs(curved=False, saturated=_saturates(features, values))
 
@@ -37,24 +41,47 @@ def curvature(features: Tensor, d: int) -> float:
     Under a linear readout these hold independent nuisance, or are absent. Under a curved one, all that is seen lies on
     a `d`-dimensional surface.
     """
-    if features.shape[1] <= d:
-        return 0.0
-    leading, trailing = features[:, :d], features[:, d:]
-    kinks = min(MOST_KINKS, len(features) // 8)
-    emphasis = 1 / torch.arange(1, d + 1).to(features)[:, None].sqrt()
-    directions = Randomness(0, features.device).normal(d + 1, kinks) * with_ones(emphasis.T).T
+    sizes = [size for size in (d, 2 * d) if size < features.shape[1]]  # nuisance may come before some latents
+    return max(
+        (float(_gain_from_kinks(features[:, :size], features[:, size:], size).sum()) for size in sizes), default=0
+    )
+
+
+def _labels_bend(features: Tensor, values: Tensor) -> bool:
+    """Whether kinks read set values back much better, which shows a curve that adds no components, such as a sensor's."""
+    (_, k), d = features.shape, values.shape[1]
+    counts, busiest = (~values.isnan()).sum(0).topk(min(d, MOST_TESTED))
+    gains = []
+    for j in busiest[counts >= 12 * (k + SPARE_ROWS)].tolist():
+        rows = evenly((~values[:, j].isnan()).nonzero()[:, 0], SAMPLE_ROWS // 2)
+        gains.append(_gain_from_kinks(features[rows], values[rows, j, None], d))
+    return bool(gains) and bool(torch.cat(gains).nan_to_num().mean() > BENT)
+
+
+def _gain_from_kinks(inputs: Tensor, outputs: Tensor, d: int) -> Tensor:
+    """For each output, the share of a linear fit's error that random kinks in the first `d` inputs explain.
+
+    It is a squared correlation on held-out rows, after two standard errors are taken off: zero if the map is linear.
+    """
+    leading, kinks = inputs[:, :d], min(MOST_KINKS, len(inputs) // 8)
+    emphasis = 1 / torch.arange(1, d + 1).to(inputs)[:, None].sqrt()
+    directions = Randomness(0, inputs.device).normal(d + 1, kinks) * with_ones(emphasis.T).T
     directions[-1] *= 0.3
-    inputs = torch.cat([leading, affine(leading, directions).abs()], dim=1)
     # Sizes vary hugely between rows, and a few large ones must not decide.
     weights = 1 / (leading.square().mean(1, keepdim=True) + 0.3).sqrt()
-    held_out = torch.arange(len(features), device=features.device) % 3 == 0
+    held_out = torch.arange(len(inputs), device=inputs.device) % 3 == 0
 
-    def unexplained(columns: Tensor) -> Tensor:
-        design = with_ones(columns) * weights
-        fit = least_squares(design[~held_out], (trailing * weights)[~held_out], ridge=1e-4)
-        return (affine(design[held_out], fit) - (trailing * weights)[held_out]).square().sum(0)
+    def unexplained(columns: Tensor, rows: Tensor) -> Tensor:
+        """What a linear fit to these rows leaves in them."""
+        design, wanted = with_ones(inputs[rows]) * weights[rows], columns[rows] * weights[rows]
+        return wanted - affine(design, least_squares(design, wanted, ridge=1e-9))
 
-    return float((1 - unexplained(inputs) / unexplained(leading)).cumsum(0).max())
+    bends = affine(leading, directions).abs()
+    fit = least_squares(unexplained(bends, ~held_out), unexplained(outputs, ~held_out), ridge=KINK_RIDGE)
+    predicted, missed = unexplained(bends, held_out) @ fit[:-1], unexplained(outputs, held_out)
+    agreement = predicted * missed
+    beyond_chance = (agreement.sum(0) - 2 * agreement.norm(dim=0)).clamp(min=0)
+    return (beyond_chance / (predicted.norm(dim=0) * missed.norm(dim=0)).clamp(min=1e-30)).square()
 
 
 def _saturates(features: Tensor, values: Tensor) -> bool:

@@ -38,14 +38,15 @@ class Compression(torch.nn.Module):
         self.basis, self.unit = basis.contiguous(), self.unit * size
 
     def compress(self, x: Tensor) -> Tensor:
-        parts = x.split(max(1, NUMBERS_AT_ONCE // self.origin.numel()))
+        parts = x.split(max(1, NUMBERS_AT_ONCE // 8 // self.origin.numel()))
         return torch.cat([self._flatten(self._standardise(part)) @ self.basis for part in parts])
 
     def expand(self, codes: Tensor) -> Tensor:
         return self.origin + self.unit * self._unflatten(codes @ self.basis.T)
 
     def _standardise(self, x: Tensor) -> Tensor:
-        return ((x - self.origin) * torch.where(self.unit > 0, 1 / self.unit, 0.0)).float()
+        exact = torch.promote_types(x.dtype, torch.float32)  # a large offset may need a table's float64
+        return (x.to(exact) - self.origin.to(exact)).mul_((1 / self.unit).where(self.unit > 0, 0.0).to(exact)).float()
 
     def _flat_size(self) -> int:
         return math.prod(self.shape)

@@ -45,14 +45,14 @@ def invert(decoder: Decoder, codes: Tensor, start: Tensor, prior: PriorOfRows, s
     found = Laplace(start.clone(), start.new_zeros(n, d, d), start.new_ones(n))
     unsettled = torch.arange(n, device=start.device)
     for _ in range(steps):
+        if not len(unsettled):
+            break
         moving = []
         for rows in unsettled.split(max(16, SLOPES_AT_ONCE // (d * max(decoder.width, codes.shape[1])))):
             step, gain = _gauss_newton(decoder, codes[rows], found.mode[rows], prior(rows))
             found.mode[rows], found.root[rows], found.noisiness[rows] = step
             moving.append(rows[gain > SETTLED])
         unsettled = torch.cat(moving)
-        if not len(unsettled):
-            break
     return found
 
 

@@ -6,26 +6,33 @@ import torch
 from torch import Tensor
 
 from biols.dataset import Dataset
-from biols.inference.identification import SPARE_ROWS
+from biols.inference.identification import SPARE_ROWS, rows_to_still
 from biols.inference.neural.readouts import MlpReadout
 
 
 class Labels(NamedTuple):
     values: Tensor
-    """`(n, d)` set values, NaN elsewhere."""
-    usable: Tensor
-    """`(d,)` whether a variable was set in enough rows to name a latent."""
+    """`(n, d)` set values; NaN elsewhere, and for a variable that was set in too few rows to name a latent."""
+    ranged: Tensor
+    """`(d,)` whether the values differ. A single value says where a latent stands still, but not its sign or scale."""
 
     @classmethod
     def of(cls, data: Dataset, device: torch.device) -> "Labels":
-        values = torch.tensor(data.values, device=device)
+        values, d = torch.tensor(data.values, device=device), len(data.names)
         is_set = ~values.isnan()
         has_spread = values.where(is_set, -torch.inf).amax(0) > values.where(is_set, torch.inf).amin(0)
-        return cls(values, has_spread & (is_set.sum(0) >= values.shape[1] + SPARE_ROWS))
+        # Standing still marks a latent only in rows where no rival for it does so too.
+        is_still = (is_set & ~has_spread).double()
+        apart = (is_still.T @ (1 - is_still)).diagonal_scatter(is_still.sum(0)).amin(1)
+        enough = torch.where(has_spread, is_set.sum(0) >= d + SPARE_ROWS, apart >= rows_to_still(d))
+        return cls(values.where(enough, torch.nan), has_spread & enough)
+
+    @property
+    def usable(self) -> Tensor:
+        return ~self.values.isnan().all(0)
 
     def name_the_same(self, readout: MlpReadout) -> bool:
-        return readout.labelled.tolist() == self.usable.tolist()
+        return readout.labelled.tolist() == self.usable.tolist() and readout.ranged.tolist() == self.ranged.tolist()
 
     def standard(self, readout: MlpReadout) -> Tensor:
-        """The values in the readout's own units; NaN also where they name nothing."""
-        return ((self.values - readout.centre) / readout.unit).where(self.usable, torch.nan).float()
+        return ((self.values - readout.centre) / readout.unit).float()

@@ -1,4 +1,4 @@
-"""Reading every row through a trained decoder, and measuring how far off the result may be."""
+"""Reading every row through a trained decoder."""
 
 import torch
 from torch import Tensor
@@ -6,6 +6,7 @@ from torch import Tensor
 from biols.inference.neural.censoring import Censored
 from biols.inference.neural.compression import NUMBERS_AT_ONCE, evenly
 from biols.inference.neural.dense_scm import fit_mechanisms, free_scatters
+from biols.inference.neural.errors import sag_variance, scale_error, systematic_variance
 from biols.inference.neural.fitting import held_out
 from biols.inference.neural.inversion import first_guess
 from biols.inference.neural.readouts import MlpReadout
@@ -16,58 +17,59 @@ from biols.inference.readout import Reading
 ROWS_AT_ONCE = 4096
 MARGIN = 2.5
 """In reading errors."""
+IMPUTED_SHARE = 1 / 16
+"""The share of the imputed latents' variance that is taken to be systematic."""
 
 
 def take_reading(readout: MlpReadout, trainer: Trainer, x: Tensor) -> Reading:
-    """Completes `readout` with what it needs to read new rows."""
+    """Completes `readout` with what it needs to read new rows.
+
+    Rows are read without their set values, so that reading those back remains a test of the readout and the clamps.
+    """
     values, earlier = trainer.values, readout.known
-    is_free, unseen = values.isnan(), held_out(len(x), x.device)
-    start = first_guess(readout.decoder, trainer.codes, trainer.z)
-    readout.known, readout.actuator = start, trainer.actuator
-    parts = (
-        readout.locate(*part) for part in zip(trainer.codes.split(ROWS_AT_ONCE), start.split(ROWS_AT_ONCE), strict=True)
-    )
+    is_free = values.isnan()
+    readout.known, readout.actuator = first_guess(readout.decoder, trainer.codes, trainer.z), trainer.actuator
+    parts = map(readout.locate, trainer.codes.split(ROWS_AT_ONCE), readout.known.split(ROWS_AT_ONCE))
     z, variance, noisiness = map(
         torch.cat, zip(*((part.mode, part.variance(), part.noisiness) for part in parts), strict=True)
     )
+    stated = (variance * is_free).sum(0) / is_free.sum(0).clamp(min=1)
+    systematic = systematic_variance(stated, z - values, variance, noisiness, held_out(len(x), x.device))
+    if readout.curved:
+        systematic += sag_variance(z, values, readout.ranged)
 
-    gaps = (z - values).square()
-    read_back = gaps.nanmean(0).sqrt()
-    readout.low, readout.high = find_limits(z, is_free, read_back)
-    readout.margin = MARGIN * read_back.nan_to_num()
-    censored = Censored(z, readout.low + readout.margin, readout.high - readout.margin, values)
-    order, spread = trainer.order, torch.zeros_like(z[0])
-    if censored.hidden:
-        censored.resume(earlier)
-        order = censored.impute(order, 20 if len(earlier) else 100, trainer.random)
-        before = censored.z.clone()
-        censored.impute(order, 3, trainer.random)
-        spread = (censored.z - before).square().sum(0) / 2 / is_free.sum(0).clamp(min=1)
-    readout.known = censored.z
-    weights, intercept, noise = fit_mechanisms(free_scatters(censored.z, is_free), order)
-    readout.resting = torch.cat([weights, intercept[None], noise[None]])
-    features = readout.centre + readout.unit * censored.z
-    most = max(64, NUMBERS_AT_ONCE // x[0].numel())
+    z, imputed = _fill_in_saturated(readout, trainer, z, earlier)
+    features = readout.centre + readout.unit * z
+    most = max(64, NUMBERS_AT_ONCE // x[0].numel() // 4)
     readout.noise = (evenly(x, most) - readout.decode(evenly(features, most))).square().mean(0).sqrt()
 
-    optimism = (noisiness[unseen].mean() / noisiness[~unseen].mean()).clamp(min=1)
-    stated = (variance * is_free).sum(0) / is_free.sum(0).clamp(min=1)
-    ratio = (gaps / variance)[unseen].nanmean().nan_to_num(1.0)
-    readout.debug = dict(
-        optimism=optimism,
-        stated=stated,
-        ratio=ratio,
-        spread=spread,
-        variance=variance,
-        noisiness=noisiness,
-        gaps=gaps,
-        train_ratio=(gaps / variance)[~unseen].nanmean(),
-    )
+    error = (systematic + IMPUTED_SHARE * imputed).sqrt()
     return Reading(
         readout,
         features,
         noise=torch.diag(stated * readout.unit.square()),
-        error=readout.unit * (stated * (optimism * ratio.clamp(min=1) - 0.75) / 4 + spread / 16).sqrt(),
+        # The sampler gives a variable whose scale is unknown a deviation of one.
+        error=torch.where(readout.ranged, readout.unit * error, error / z.std(0)),
+        scale_error=scale_error(systematic.sqrt(), z, values).double() if readout.curved else None,
         visible_low=readout.centre + readout.unit * readout.low,
         visible_high=readout.centre + readout.unit * readout.high,
     )
+
+
+def _fill_in_saturated(readout: MlpReadout, trainer: Trainer, z: Tensor, earlier: Tensor) -> tuple[Tensor, Tensor]:
+    """Find the readout's limits, and draw the latents beyond them. Returns `z`, and `(d,)` the draws' variance."""
+    is_free = trainer.values.isnan()
+    read_back = (z - trainer.values).square().nanmean(0).sqrt()
+    readout.low, readout.high = find_limits(z, is_free, read_back)
+    readout.margin = MARGIN * read_back.nan_to_num()
+    censored = Censored(z, readout.low + readout.margin, readout.high - readout.margin, trainer.values)
+    order, variance = trainer.order, torch.zeros_like(z[0])
+    if censored.hidden:
+        censored.resume(earlier)
+        order = censored.impute(order, 5 if len(earlier) else 100, trainer.random)
+        before = censored.z.clone()
+        censored.impute(order, 3, trainer.random)
+        variance = (censored.z - before).square().sum(0) / 2 / is_free.sum(0).clamp(min=1)
+    weights, intercept, noise = fit_mechanisms(free_scatters(censored.z, is_free), order)
+    readout.known, readout.resting = censored.z, torch.cat([weights, intercept[None], noise[None]])
+    return censored.z, variance

@@ -26,6 +26,8 @@ class MlpReadout(Readout):
     unit: Tensor
     labelled: Tensor
     """`(d,)` whether set values name the latent. The others only span what is left."""
+    ranged: Tensor
+    """`(d,)` whether they differ, and so give its sign and scale."""
     actuator: Tensor
     low: Tensor
     high: Tensor
@@ -48,7 +50,8 @@ class MlpReadout(Readout):
             self.register_buffer(name, torch.zeros(latents, dtype=torch.float64))
         for name, value in {"actuator": 1.0, "low": -torch.inf, "high": torch.inf, "margin": 0.0}.items():
             self.register_buffer(name, torch.full((latents,), value))
-        self.register_buffer("labelled", torch.zeros(latents, dtype=torch.bool))
+        for name in ("labelled", "ranged"):
+            self.register_buffer(name, torch.zeros(latents, dtype=torch.bool))
         self.register_buffer("resting", torch.zeros(latents + 2, latents))
         self.register_buffer("known", torch.zeros(rows, latents))
         self.register_buffer("noise", torch.zeros(shape, dtype=torch.float64))

@@ -66,6 +66,7 @@ class Trainer:
     ) -> None:
         self.decoder, self.codes, self.values, self.z = decoder, codes, values, z
         self.actuator, self.random = actuator, random
+        self.unscaled = values.nan_to_num().abs().amax(0) < 1e-6
         self.order = list(range(z.shape[1]))
         self.layers = [decoder.first, decoder.second, decoder.last] if decoder.width else [decoder.last]
         self.optimisers = [Soap(layer) for layer in self.layers]
@@ -145,8 +146,8 @@ class Trainer:
         identity = torch.eye(z.shape[1] + 1).to(z)
         tilt = torch.linalg.solve(scatters(z, say) + identity, (gap.T @ with_ones(z)).double()).T.float()
         tilt /= (2 * torch.linalg.matrix_norm(tilt, 2)).clamp(min=1)  # so that the change can be undone
-        # Nothing fixes the scale of a latent without labels, and it would shrink away.
-        tilt.diagonal().add_(torch.where(self.values.isnan().all(0), z.std(0).clamp(0.5, 2) - 1, 0.0))
+        # Nothing fixes the scale of a latent that was not set to differing values, and it would shrink away.
+        tilt.diagonal().add_(torch.where(self.unscaled, z.std(0).clamp(0.5, 2) - 1, 0.0))
         measured = (gap.square().sum(0) + self.actuator.square()) / (say.sum(0) + 1)
         reading = (variance * is_set).sum(0) / say.sum(0).clamp(min=1e-3)
         self.actuator = measured.maximum((SLACK * reading).clamp(max=0.1)).sqrt().clamp(FINEST_CLAMP, 1)
