@@ -49,9 +49,10 @@ def collapsed_posterior(
         draws, agreement = draw_until_settled(sampler, trust, settings.tolerance, cold=start is None)
 
     final = latents()
+    free_means = summary.free.mean(sampler.offsets) @ final.encoder + final.centre
     return describe(
         final,
-        gather(sampler, draws, final.centre, summary.free.mean(sampler.offsets) @ final.encoder + final.centre),
+        gather(sampler, draws, final.centre, free_means, reading.scale_error if reading else None),
         ridge=sampler.ridge.median(0).values,
         offsets=sampler.offsets.clone(),
         trust=trust,

@@ -8,7 +8,9 @@ from biols.inference.sampler import Draw, Sampler
 MOST_DRAWS = 256
 
 
-def gather(sampler: Sampler, draws: list[Draw], centre: Tensor, free_means: Tensor) -> dict[str, Tensor]:
+def gather(
+    sampler: Sampler, draws: list[Draw], centre: Tensor, free_means: Tensor, scale_error: Tensor | None
+) -> dict[str, Tensor]:
     """The `Posterior` fields that come from draws, as `[source, target]`.
 
     `free_means`, `(d, d)`, holds for each child the mean latents over the rows where it was left alone.
@@ -27,6 +29,11 @@ def gather(sampler: Sampler, draws: list[Draw], centre: Tensor, free_means: Tens
     stride = -(-len(draws) * len(sampler.order) // MOST_DRAWS)
     kept = [_complete(sampler, draw) for draw in draws[::-stride]]
     order, weights, noise = (torch.cat(part) for part in zip(*kept, strict=True))
+    variance = (square_sum / inclusion - mean.square()).clamp(min=0)
+    if scale_error is not None:  # it changes every weight into or out of the variable, and no edge
+        stretch = (scale_error * random.normal(*noise.shape)).exp()
+        weights, noise = weights * stretch[:, :, None] / stretch[:, None, :], noise * stretch
+        variance += mean.square() * (scale_error.square() + scale_error.square()[:, None])
     means = torch.where(seen, free_means, centre)
     worth = sampler.summary.free.worth(sampler.offsets).sum(1) * sampler.visible
     intercept = (
@@ -39,7 +46,7 @@ def gather(sampler: Sampler, draws: list[Draw], centre: Tensor, free_means: Tens
         "order": order,
         "probabilities": probability.T.contiguous(),
         "weight_mean": mean.T.contiguous(),
-        "weight_deviation": (square_sum / inclusion - mean.square()).clamp(min=0).sqrt().T.contiguous(),
+        "weight_deviation": variance.sqrt().T.contiguous(),
     }
 
 

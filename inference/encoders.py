@@ -33,6 +33,10 @@ class Encoders:
         """`(C, d)`: the latents where the features are zero."""
         return torch.zeros_like(self.matrix.sum(1))
 
+    def log_density(self) -> Tensor:
+        """`(C,)`: what the matrix adds to a chain's score, through its determinant and the set rows."""
+        return self.matrix.new_zeros(len(self.matrix))
+
     def redraw(self, free_scatter: Tensor, weights: Tensor, noise: Tensor, prior: EdgePriors, temper: float) -> Tensor:
         """Redraw the matrix, and return the `[chain, child, source]` weights, which may move with it."""
         return weights
@@ -70,6 +74,11 @@ class LearnedEncoders(Encoders):
     def origins(self) -> Tensor:
         mean = self.summary.known.mean(self.offsets)
         return self.summary.value_centre - (self._misreading() * mean).sum(-1)
+
+    def log_density(self) -> Tensor:
+        triangle = torch.linalg.qr(self.matrix[:, :, self.columns], mode="r").R
+        misfit = (1 + self.freedom) / 2 * (self.finest + self._squares()).log()
+        return self.rows * triangle.diagonal(dim1=1, dim2=2).abs().log().sum(1) - misfit[:, self.columns].sum(1)
 
     def learn_offsets(self) -> None:
         self._set_offsets(offset_sizes(self.summary.known, self._misreading()))

@@ -17,7 +17,8 @@ MOST_NUISANCE = 64
 """Features kept beyond one per variable."""
 FEW_SPARE = 6
 """With no more columns than this beyond one per variable, noise cannot be told from signal, and all are kept."""
-ROWS_AT_ONCE = 2048
+SKETCH_ROWS_PER_DIRECTION = 16
+NUMBERS_AT_ONCE = 2**19
 ROUNDING = 1e-16
 
 
@@ -39,7 +40,7 @@ class LinearReadout(Readout):
             self.register_buffer(name, torch.zeros(dimensions, dtype=torch.float64))
 
     def encode(self, x: Tensor) -> Tensor:
-        return torch.cat([(part - self.mean) @ self.projection for part in x.flatten(1).split(ROWS_AT_ONCE)])
+        return torch.cat([(part - self.mean) @ self.projection for part in _parts(x.flatten(1))])
 
     def decode(self, features: Tensor) -> Tensor:
         return (self.mean + features @ self.loadings).unflatten(1, self.shape)
@@ -74,42 +75,38 @@ def read_linear(x: Tensor, values: Tensor) -> Reading:
     """
     shape, x = list(x.shape[1:]), x.flatten(1)
     (n, size), d = x.shape, values.shape[1]
-    parts = x.split(ROWS_AT_ONCE)
-    mean = torch.stack([part.sum(0, dtype=torch.float64) for part in parts]).sum(0) / n
+    mean = functools.reduce(torch.add, (part.sum(0, dtype=torch.float64) for part in _parts(x))) / n
 
-    def total(term: Callable[[Tensor], Tensor]) -> Tensor:
-        """Sum a term over the centred rows, a part at a time, so that images are never all held as floats."""
-        return functools.reduce(torch.add, (term(part - mean) for part in parts))
+    def total(term: Callable[[Tensor], Tensor], rows: Tensor = x) -> Tensor:
+        return functools.reduce(torch.add, (term(part - mean) for part in _parts(rows)))
 
-    if size <= WIDEST_EXACT:
-        scatter = total(_gram)
-        squares, times_scatter = scatter.diagonal(), scatter.matmul
-    else:
-        squares = total(lambda rows: rows.square().sum(0))
-
-        def times_scatter(other: Tensor) -> Tensor:
-            return total(lambda rows: rows.T @ (rows @ other))
-
+    scatter = total(_gram) if size <= WIDEST_EXACT else None
+    squares = total(lambda part: part.square_().sum(0)) if scatter is None else scatter.diagonal()
     unit = torch.where(squares > 1e-28 * n * mean.square(), (n / squares).sqrt(), 0.0)
-    if size <= WIDEST_EXACT:
-        basis = _weighed_columns(scatter * unit * unit[:, None] / n, unit, n, d)
+
+    def times_scatter(other: Tensor, rows: Tensor = x) -> Tensor:
+        return total(lambda part: part.T @ (part @ other), rows) if scatter is None else scatter @ other
+
+    def covariance(basis: Tensor) -> Tensor:
+        return (total(lambda part: _gram(part @ basis)) if scatter is None else basis.T @ scatter @ basis) / n
+
+    if scatter is None:  # a randomised sketch of the leading directions of the standardised columns
+        random = Randomness(0, x.device)
+        basis = unit[:, None] * random.normal(size, d + 2 * MOST_NUISANCE)
+        sample = x[random.uniform(n).argsort()[: SKETCH_ROWS_PER_DIRECTION * basis.shape[1]]]
+        for _ in range(2):
+            basis = unit[:, None] * torch.linalg.qr(unit[:, None] * times_scatter(basis, sample)).Q
     else:
-        basis = unit[:, None] * Randomness(0, x.device).normal(size, d + 2 * MOST_NUISANCE)
-        for _ in range(2):  # a randomised sketch of the leading directions of the standardised columns
-            basis = unit[:, None] * torch.linalg.qr(unit[:, None] * times_scatter(basis)).Q
-    variances, directions = _spectrum(basis.T @ times_scatter(basis) / n)
+        basis = _weighed_columns(scatter * unit * unit[:, None] / n, unit, n, d)
+    variances, directions = _spectrum(covariance(basis))
     k = _rank(variances, n, basis.shape[1], d)
 
     def reading(projection: Tensor) -> Reading:
         readout = LinearReadout(shape=shape, features=projection.shape[1]).to(x.device)
         readout.mean, readout.projection = mean, projection
-        features = readout.encode(x)
-        readout.loadings = torch.linalg.solve(_gram(features), times_scatter(projection).T).contiguous()
-        if size <= WIDEST_EXACT:
-            remainder = torch.eye(size).to(scatter) - projection @ readout.loadings
-            leftover = (remainder * times_scatter(remainder)).sum(0).maximum(ROUNDING * squares)
-        else:
-            leftover = total(lambda rows: rows.addmm_(rows @ projection, readout.loadings, alpha=-1).square_().sum(0))
+        features, cross = readout.encode(x), times_scatter(projection).T
+        readout.loadings = torch.linalg.solve(_gram(features), cross).contiguous()
+        leftover = (squares - (readout.loadings * cross).sum(0)).maximum(ROUNDING * squares)
         readout.noise = (leftover / max(n - projection.shape[1] - 1, 1)).sqrt()
         noise = projection.T @ (readout.noise.square()[:, None] * projection) if k < len(variances) else None
         return Reading(readout, features, noise=noise)
@@ -121,8 +118,13 @@ def read_linear(x: Tensor, values: Tensor) -> Reading:
         return first
     own = torch.nn.functional.one_hot(sensors, size).T * unit[:, None]
     projection = torch.cat([projection, own], dim=1)
-    scales, mixes = _spectrum(projection.T @ times_scatter(projection) / n)
+    scales, mixes = _spectrum(covariance(projection))
     return reading(projection @ (mixes / scales.sqrt()))
+
+
+def _parts(x: Tensor) -> tuple[Tensor, ...]:
+    """A few rows at a time, so that images are never all held as floats."""
+    return x.split(max(NUMBERS_AT_ONCE // x.shape[1], 64))
 
 
 def _weighed_columns(correlation: Tensor, unit: Tensor, rows: int, d: int) -> Tensor:

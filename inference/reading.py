@@ -28,6 +28,8 @@ def read(data: Dataset, kind: ReadoutKind, previous: Readout | None, seed: int, 
         columns = list(range(d))
     if columns is not None and kind in ("auto", "identity"):
         return read_identity(x, columns)
+    if kind in ("auto", "mlp", "conv") and (resumed := neural.resume(data, x, kind=kind, previous=previous, seed=seed)):
+        return resumed
     linear = read_linear(x, torch.tensor(data.values, device=device))
     if kind == "linear" or kind == "identity":
         return linear

@@ -37,6 +37,8 @@ class Reading:
     """`(k, k)` covariance of the features' error that is independent from row to row; None where it is unknown."""
     error: torch.Tensor | None = None
     """`(d,)` each variable's root mean square error that may be systematic, in the user's units."""
+    scale_error: torch.Tensor | None = None
+    """`(d,)` how far each variable's scale may be off where it is left alone, as a share."""
     visible_low: torch.Tensor | None = None
     visible_high: torch.Tensor | None = None
     """`(d,)` the values beyond which the readout saturates."""

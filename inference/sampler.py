@@ -16,8 +16,8 @@ from biols.inference.scores import PRIOR_ROWS, Regression, Scores
 from biols.inference.shears import EdgePriors
 from biols.inference.slab import WIDTHS, Edges, draw_width, with_dip
 
-STUCK_BELOW_BEST = 20.0
-"""During warm-up, a chain this many nats below the best one restarts from a better chain."""
+STUCK_BELOW = 20.0
+"""During warm-up, a chain this many nats below another restarts from it."""
 
 
 class Draw(NamedTuple):
@@ -103,12 +103,19 @@ class Sampler:
         self._refresh_typical()
 
     def restart_stuck_chains(self) -> bool:
-        """Returns whether any was stuck."""
-        _, score = self.compare_chains()
-        ranking = score.argsort(descending=True)
-        rank = ranking.argsort()
-        is_stuck = (score < score.max() - STUCK_BELOW_BEST) & (rank >= len(score) // 2)
-        source = ranking[torch.where(is_stuck, len(score) - 1 - rank, rank)]
+        """Move up to half of the chains to one that beats them clearly. Returns whether any was stuck.
+
+        Under a shared encoder, false edges that absorb that encoder's error score well, so a chain must also lead
+        under its own. Those scores are noisy, and count alone only beyond their noise.
+        """
+        _, shared = self.compare_chains()
+        own = self._fit_graphs(self.encoders.matrix)[1] + self.encoders.log_density()
+        lead, noise = own - own[:, None], self.encoders.matrix[0].numel() ** 0.5
+        lead = (shared - shared[:, None]).clamp(min=lead - 2 * noise, max=lead)
+        lags = lead.amax(1) > lead.amax(1).median()
+        may_move_to = (lead > STUCK_BELOW) & lags[:, None] & ~lags
+        is_stuck = may_move_to.any(1)
+        source = self.random.categorical((may_move_to | torch.diag(~is_stuck)).log())
         self.order, self.parents, self.ridge = self.order[source], self.parents[source], self.ridge[source]
         self.weights, self.noise = self.weights[source], self.noise[source]
         self.encoders.matrix = self.encoders.matrix[source]
@@ -117,8 +124,10 @@ class Sampler:
 
     def compare_chains(self) -> tuple[Regression, Tensor]:
         """Every chain's graph fitted and scored under one encoder and one prior, so that only the graphs differ."""
+        return self._fit_graphs(self.encoders.matrix.mean(0).expand_as(self.encoders.matrix))
+
+    def _fit_graphs(self, encoder: Tensor) -> tuple[Regression, Tensor]:
         ridge = self.ridge.median(0).values.expand_as(self.ridge)
-        encoder = self.encoders.matrix.mean(0).expand_as(self.encoders.matrix)
         regression = Regression(replace(self._scores(), encoder=encoder, ridge=ridge), self.parents)
         log_odds = self.terms.log_odds.mean(0).clamp(-30, 30)
         return regression, regression.score().sum(1) + (log_odds * (self.parents & self.seen)).sum((1, 2))

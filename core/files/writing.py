@@ -64,12 +64,12 @@ def _csv_text(header: Sequence[str], rows: Iterable[Iterable[object]]) -> str:
 
 
 def _cell(value: object) -> object:
+    if type(value) is float:  # nearly every cell
+        return None if math.isnan(value) else value
     if isinstance(value, np.generic):
-        value = value.item()
+        return _cell(value.item())
     if isinstance(value, bool):
         return str(value).lower()
-    if isinstance(value, float) and math.isnan(value):
-        return None
     if isinstance(value, str) and value.lstrip().startswith(FORMULA_STARTS):
         return f"'{value}"
     return value

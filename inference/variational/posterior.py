@@ -11,7 +11,7 @@ from torch import Tensor
 from biols.dataset import Dataset
 from biols.findings import Check
 from biols.inference.describing import Latents, describe, examine
-from biols.inference.linear import ROWS_AT_ONCE
+from biols.inference.linear import NUMBERS_AT_ONCE
 from biols.inference.offsets import offset_sizes
 from biols.inference.posterior import LatentMap, Posterior
 from biols.inference.priors import USUAL_DEGREE, GraphPrior
@@ -165,7 +165,7 @@ def _best_guess(fields: dict[str, Tensor]) -> tuple[Tensor, Tensor]:
 
 def _standardised(x: np.ndarray, device: torch.device) -> tuple[Tensor, Tensor, Tensor]:
     """`(n, D)` float32 columns of mean 0 and deviation 1, with their means and deviations."""
-    parts = np.split(x.reshape(len(x), -1), range(ROWS_AT_ONCE, len(x), ROWS_AT_ONCE))
+    parts = np.array_split(x.reshape(len(x), -1), min(1 + x.size // NUMBERS_AT_ONCE, len(x)))
     mean = sum(part.sum(0, dtype=np.float64) for part in parts) / len(x)
     spread = np.sqrt(sum(np.square(part - mean).sum(0) for part in parts) / len(x))
     standard = np.concatenate([((part - mean) / np.where(spread > 0, spread, 1)).astype(np.float32) for part in parts])

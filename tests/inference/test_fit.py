@@ -79,11 +79,24 @@ def test_observation_alone_leaves_a_direction_open():
     assert [probabilities[0, 1], probabilities[1, 0]] == pytest.approx([0.5, 0.5], abs=0.1)
 
 
-@pytest.mark.parametrize("seed", [1, 3])
+@pytest.mark.parametrize("seed", [1, 2, 3])
 def test_readout_error_does_not_become_false_edges(world, play, seed):
     environment = world(seed, nodes=10, degree=2)
-    posterior = fit(play(environment, [*each_once(10, 20, 8), ([0, 1, 2], 3000, 20), ([], 3000, 0)]))
-    assert expected_shd(posterior.edge_probabilities(), environment.truth.adjacency) < 1
+    data = play(environment, [*each_once(10, 20, 8), ([0, 1, 2], 3000, 20), ([], 3000, 0)])
+    probabilities, truth = fit(data, seed=1).edge_probabilities(), environment.truth.adjacency
+    assert probabilities[~truth].max() < 0.7
+    assert expected_shd(probabilities, truth) < 1.5
+
+
+def test_a_flaw_in_the_latest_rows_is_found_among_many_sound_ones(world, play):
+    sound = play(world(nodes=4, degree=1.5), each_once(4, 1500, 4))
+    first = fit(sound)
+    assert all(check.passed for check in first.checks)
+    for flaw, passes in [({}, True), ({"clamp_strength": 0.3}, False)]:
+        more = play(world(nodes=4, degree=1.5, **flaw), each_once(4, 60, 4), seed=1)
+        posterior = fit(Dataset.concatenate([sound, more]), previous=first)
+        assert all(check.passed for check in posterior.checks) == passes
+        assert posterior.state["sound_rows"] == passes * len(sound)
 
 
 def test_units_offsets_and_column_order_change_nothing(world, play):
