@@ -6,6 +6,7 @@ check fails, and edges that such a correlation could fake are put in doubt (see 
 
 import math
 from dataclasses import dataclass
+from statistics import NormalDist
 
 import torch
 from torch import Tensor
@@ -79,8 +80,7 @@ class Residuals:
 
 
 def _beyond_chance(scores: Tensor) -> Tensor:
-    tail = torch.tensor(FALSE_ALARMS / 2 / scores.numel(), dtype=torch.float64)
-    return scores > -float(torch.special.ndtri(tail))
+    return scores > -NormalDist().inv_cdf(FALSE_ALARMS / 2 / scores.numel())
 
 
 def _check(name: str, failed: Tensor, fitted: Fitted, fine: str, problem: str) -> Check:

@@ -61,7 +61,7 @@ def collapsed_posterior(
             "order": sampler.order.clone(),
             "parents": sampler.parents.clone(),
             "encoders": problem.whitener @ encoders.matrix,
-            "sound_rows": torch.tensor(sound_rows),
+            "sound_rows": sampler.order.new_tensor(sound_rows),
         },
     )
 

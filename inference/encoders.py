@@ -8,6 +8,7 @@ the other columns. Features that no variable accounts for count as further colum
 import torch
 from torch import Tensor
 
+from biols.inference.devices import eye
 from biols.inference.identification import Identification, regularised
 from biols.inference.moments import Summary
 from biols.inference.offsets import offset_sizes
@@ -61,7 +62,7 @@ class LearnedEncoders(Encoders):
 
         # Chains start as far apart as the set rows alone leave them.
         factor = torch.linalg.cholesky(regularised(self.labelled[:, :k, :k]))
-        root = torch.linalg.solve_triangular(factor.mT, torch.eye(k).to(factor), upper=True)
+        root = torch.linalg.solve_triangular(factor.mT, eye(k, factor), upper=True)
         self.matrix += (root @ random.normal(len(spread), k, chains)).permute(2, 1, 0) * found.error * found.scale_known
         self.total_error = self.rows * found.error.square() * root.square().sum((1, 2)) * found.visible
 
@@ -90,7 +91,7 @@ class LearnedEncoders(Encoders):
         cross = self.labelled[:, :k, k] * self.found.scale_known[:, None]
         labels = Labels(precision * self.found.visible, self.labelled[:, :k, :k], cross, self.typical)
         # `loading[chain, child, j]` is the coefficient of z_j in the child's standardised residual.
-        identity = torch.eye(noise.shape[1]).to(noise)
+        identity = eye(noise.shape[1], noise)
         loading = (identity - weights) * (self.found.visible / noise * temper**0.5)[..., None]
 
         stiffness = loading.square().sum(1).median(0).values * self.total_error

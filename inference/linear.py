@@ -31,13 +31,13 @@ class LinearReadout(Readout):
     loadings: Tensor
     noise: Tensor
 
-    def __init__(self, *, shape: list[int], features: int) -> None:
+    def __init__(self, *, shape: list[int], features: int, device: torch.device | None = None) -> None:
         super().__init__()
         self.arguments = {"shape": shape, "features": features}
         self.shape, size = shape, math.prod(shape)
         sizes = {"mean": (size,), "projection": (size, features), "loadings": (features, size), "noise": (size,)}
         for name, dimensions in sizes.items():
-            self.register_buffer(name, torch.zeros(dimensions, dtype=torch.float64))
+            self.register_buffer(name, torch.zeros(dimensions, dtype=torch.float64, device=device))
 
     def encode(self, x: Tensor) -> Tensor:
         return torch.cat([(part - self.mean) @ self.projection for part in _parts(x.flatten(1))])
@@ -56,8 +56,8 @@ class IdentityReadout(LinearReadout):
 def read_identity(x: Tensor, columns: list[int]) -> Reading:
     """The variables are these columns; any others are predicted from them."""
     x, d = x.flatten(1).double(), len(columns)
-    readout = IdentityReadout(shape=[x.shape[1]], features=d).to(x.device)
-    readout.projection[columns, torch.arange(d)] = 1.0
+    readout = IdentityReadout(shape=[x.shape[1]], features=d, device=x.device)
+    readout.projection[columns, range(d)] = 1.0
     z = x[:, columns]
     centred = z - z.mean(0)
     standardiser = 1 / centred.norm(dim=0).clamp(min=1e-300)
@@ -102,7 +102,7 @@ def read_linear(x: Tensor, values: Tensor) -> Reading:
     k = _rank(variances, n, basis.shape[1], d)
 
     def reading(projection: Tensor) -> Reading:
-        readout = LinearReadout(shape=shape, features=projection.shape[1]).to(x.device)
+        readout = LinearReadout(shape=shape, features=projection.shape[1], device=x.device)
         readout.mean, readout.projection = mean, projection
         features, cross = readout.encode(x), times_scatter(projection).T
         readout.loadings = torch.linalg.solve(_gram(features), cross).contiguous()

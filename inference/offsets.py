@@ -1,5 +1,7 @@
 """How large the per-experiment offsets are, learned from the experiments' mean residuals."""
 
+import math
+
 import torch
 from torch import Tensor
 
@@ -30,11 +32,10 @@ def offset_sizes(moments: Moments, residuals: Tensor) -> Tensor:
     given_level = torch.full((len(grid), len(grid)), -torch.inf, dtype=grid.dtype, device=grid.device)
     given_level[0, 0] = 0.0
     distance = (log_grid[:, None] - log_grid) / SPREAD_BETWEEN_VARIABLES
-    given_level[1:, 1:] = (-2 * distance.square().div(3).log1p()).log_softmax(
-        1
-    )  # Student's t: one variable may stand out
+    student = -2 * distance.square().div(3).log1p()  # heavy tails: one variable may stand out
+    given_level[1:, 1:] = student.log_softmax(1)
     joint = given_level[:, None, :] + likelihood
     level = joint.logsumexp(-1).sum(1)
-    level[0] += torch.tensor(len(grid) - 1.0).log()
+    level[0] += math.log(len(grid) - 1)
     posterior = (level.softmax(0)[:, None, None] * joint.softmax(-1)).sum(0)
     return grid[(posterior.cumsum(1) < 0.5).sum(1)]

@@ -11,6 +11,7 @@ from torch import Tensor
 
 from biols.errors import InputError
 from biols.findings import Check, Verdict
+from biols.inference.devices import eye
 from biols.inference.readout import Readout
 
 if TYPE_CHECKING:
@@ -107,7 +108,7 @@ class Posterior:
 
     def total_effects(self) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         """The change in each target per unit that the source is set higher, over all paths: mean and 90% interval."""
-        identity = torch.eye(len(self.names)).to(self.weights)
+        identity = eye(len(self.names), self.weights)
         effects = (torch.linalg.inv(identity - self.weights) - identity).cpu()
         low, high = torch.from_numpy(np.quantile(effects.numpy(), INTERVAL, axis=0))
         return self._where_scaled(effects.mean(0), low, high)

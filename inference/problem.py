@@ -9,6 +9,7 @@ from torch import Tensor
 
 from biols.dataset import Dataset
 from biols.design import Limits
+from biols.inference.devices import eye
 from biols.inference.identification import Identification, identify, observed_directly, unidentified
 from biols.inference.moments import Rows, Summary
 from biols.inference.readout import Reading
@@ -39,7 +40,7 @@ class Problem:
         mean = features.mean(0)
         centred = features - mean
         root, whitener = _factors(centred.T @ centred / max(len(centred), 1))
-        whitener = torch.eye(len(mean)).to(mean) if direct else whitener
+        whitener = eye(len(mean), mean) if direct else whitener
         rows = Rows.of(data, centred @ whitener, reading.weights if reading else None)
         summary = Summary.of(rows)
         if direct:

@@ -15,6 +15,7 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
+from biols.inference.devices import eye
 from biols.inference.randomness import Randomness
 from biols.inference.subsets import Subsets
 
@@ -123,7 +124,7 @@ class Regression:
         scores, residual = self.scores, self.residual[..., None]
         is_parent, count, seen = self.parents.members, self.parents.count, scores.seen
         fitted = self._solve(self.explained)
-        covariance = scores.times(torch.eye(len(seen)).to(fitted) - fitted)
+        covariance = scores.times(eye(len(seen), fitted) - fitted)
         pivot = self.parents.pivots(self.inverse_factor, *scores.typical_parts(self.parents))
         coefficient = torch.where(is_parent, fitted, covariance / pivot)
         drop = coefficient.square() * pivot

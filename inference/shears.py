@@ -10,6 +10,7 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
+from biols.inference.devices import eye
 from biols.inference.randomness import Randomness
 from biols.inference.scores import PRIOR_ROWS, ROUNDING, EdgeEvidence
 from biols.inference.slab import with_dip
@@ -44,7 +45,7 @@ def shear(
     chains, k, d = encoder.shape
     encoder, weights = encoder.clone(), weights.clone()
     sources = torch.arange(d, device=weights.device)
-    reach = torch.linalg.inv(torch.eye(d).to(weights) - weights)
+    reach = torch.linalg.inv(eye(d, weights) - weights)
     for child in children:
         # Moving the child's column moves each descendant's column by the total effect on it.
         moved, unit, old = reach[:, :, child], prior.unit[:, child], weights[:, child]

@@ -3,6 +3,8 @@
 import torch
 from torch import Tensor
 
+from biols.inference.devices import eye
+
 
 class Subsets:
     """The true entries along the last axis of `members`, `(..., d)`, as `index` and `used`, both `(..., m)`."""
@@ -23,7 +25,7 @@ class Subsets:
     def inverse_factor(self, block: Tensor) -> Tensor:
         """`F`, lower triangular, with `F.T @ F` the inverse of the `(..., m, m)` block; the identity in the padding."""
         padded = block * (self.used[..., None] * self.used[..., None, :]) + torch.diag_embed(1 - self.used)
-        identity = torch.eye(block.shape[-1]).to(block)
+        identity = eye(block.shape[-1], block)
         return torch.linalg.solve_triangular(torch.linalg.cholesky(padded), identity, upper=False)
 
     def pivots(self, inverse_factor: Tensor, rows: Tensor, diagonal: Tensor) -> Tensor:

@@ -259,3 +259,13 @@ def test_cuda_agrees_with_the_cpu_and_takes_over_from_it(world, play, kind):
     assert cold.to_bytes() == fit(data, settings=settings, device="cuda").to_bytes()
     for posterior in (cold, warm):
         assert posterior.edge_probabilities() == pytest.approx(on_cpu.edge_probabilities(), abs=0.06)
+
+
+@pytest.mark.parametrize("kind", ["identity", "linear"])
+def test_every_tensor_is_made_on_the_fits_device(world, play, kind):
+    """With another default device, a stray tensor fails here as a CPU tensor would on a GPU."""
+    data = play(world(kind=kind, nodes=4), [*each_once(4, 30), ([], 2000, 0)])
+    expected = fit(data, previous=fit(data))
+    with torch.device("meta"):
+        found = fit(data, previous=fit(data))
+    assert found.to_bytes() == expected.to_bytes()
