@@ -45,9 +45,8 @@ def report_calibration(results: list[tuple[Posterior, SCM]]) -> None:
     for posterior, truth in results:
         _, low, high = posterior.weight_intervals()
         covered.extend(((low <= truth.weights) & (truth.weights <= high))[truth.adjacency & ~np.isnan(low)])
-    print(
-        f"  log-loss {log_loss(stated) / log_loss(real.mean()):.2f} of the base rate's; intervals cover {np.mean(covered):.1%}"
-    )
+    share = log_loss(stated) / log_loss(real.mean())
+    print(f"  log-loss {share:.2f} of the base rate's; intervals cover {np.mean(covered):.1%}")
 
 
 def calibration(options: argparse.Namespace) -> None:

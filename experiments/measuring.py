@@ -5,14 +5,18 @@ import subprocess
 import sys
 import tempfile
 import time
+from collections.abc import Callable
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 
+from biols.agent import Campaign
 from biols.dataset import Dataset
 from biols.environments import Environment, EnvironmentSettings, make_environment
+from biols.environments.sampling import random_experiments_with_latents
 
+Result = TypeVar("Result")
 FIRST_SEED = 1000
 """Methods are developed on lower seeds."""
 
@@ -45,3 +49,36 @@ def world(seed: int, **settings: Any) -> Environment:
 def save(data: Dataset, path: Path) -> Path:
     np.savez(path, x=data.x, values=data.values, experiment=data.experiment)
     return path
+
+
+def timed(work: Callable[[], Result]) -> tuple[float, Result]:
+    started = time.perf_counter()
+    result = work()
+    return time.perf_counter() - started, result
+
+
+def thesis_data(environment: Environment, rows: int, deviation: float = 2) -> tuple[Dataset, np.ndarray]:
+    """Half observational, half in random target sets."""
+    sets = min(max(rows // 200, 20), 60)
+    return random_experiments_with_latents(
+        environment, sets=sets, rows=rows // 2 // sets, deviation=deviation, seed=FIRST_SEED
+    )
+
+
+def lab(scratch: Path, environment: Environment, data: Dataset, device: str = "auto") -> Campaign:
+    folder = Path(tempfile.mkdtemp(dir=scratch))
+    limits = environment.limits[0]
+    config = {"device": device, "design": {"range": [limits.low, limits.high]}, "tracking": {"enabled": False}}
+    return Campaign.fit(folder / "campaign", [save(data, folder / "data.npz")], config, report=False)
+
+
+def round_seconds(campaign: Campaign, environment: Environment, rounds: int = 5) -> float:
+    """The median time of `tell` and the next `ask`, storage included."""
+    times, experiment = [], campaign.ask()
+    for seed in range(rounds):
+        x = environment.query(experiment.values, seed)
+        started = time.perf_counter()
+        campaign.tell(experiment.id, x)
+        experiment = campaign.ask()
+        times.append(time.perf_counter() - started)
+    return float(np.median(times))

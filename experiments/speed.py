@@ -1,0 +1,149 @@
+"""Time and memory of every feature. `python experiments/speed.py [PART...]`; run it on an idle machine."""
+
+import argparse
+import resource
+import tempfile
+import time
+from pathlib import Path
+
+import numpy as np
+from measuring import FIRST_SEED, biols, lab, round_seconds, save, thesis_data, timed, world
+
+from biols.acquisition import choose, make_acquisition
+from biols.agent import Campaign
+from biols.dataset import Dataset
+from biols.environments.sampling import random_experiments
+from biols.inference import fit
+from biols.metrics import shd
+
+
+def run_gies(data: Dataset, z: np.ndarray) -> tuple[float, np.ndarray]:
+    """GIES, handed the true latents."""
+    import gies
+
+    patterns, which = np.unique(data.targets, axis=0, return_inverse=True)
+    samples = [z[which == index] for index in range(len(patterns))]
+    seconds, (graph, _) = timed(lambda: gies.fit_bic(samples, [np.flatnonzero(row).tolist() for row in patterns]))
+    return seconds, graph != 0
+
+
+def peer(scratch: Path) -> None:
+    """A cold fit from the raw readout, against GIES on the true latents: 12,000 rows."""
+    for nodes, degree in [(20, 1), (20, 2), (30, 1), (30, 2), (50, 1)]:
+        environment = world(FIRST_SEED, nodes=nodes, degree=degree)
+        data, z = thesis_data(environment, 12_000)
+        ours, posterior = timed(lambda data=data: fit(data))
+        theirs, graph = run_gies(data, z)
+        errors = [shd(found, environment.truth.adjacency) for found in (posterior.edge_probabilities() > 0.5, graph)]
+        print(f"{nodes} nodes, ER-{degree}: {ours:.2f} s against {theirs:.1f} s, {theirs / ours:.0f}x; SHD {errors}")
+        if nodes == 30:
+            cost = biols("fit", save(data, scratch / "data.npz"), "--out", scratch / f"fit-{degree}")
+            print(f"  the whole command: {cost}, {theirs / cost.seconds:.1f}x", flush=True)
+
+
+def rounds(scratch: Path) -> None:
+    """A round at 20 nodes, ER-2, as the rows and the readout grow."""
+    for rows, size in [(2000, 100), (10_000, 100), (100_000, 100), (2000, 1000)]:
+        environment = world(FIRST_SEED, nodes=20, degree=2, readout_size=size)
+        data, z = thesis_data(environment, rows)
+        seconds = round_seconds(lab(scratch, environment, data), environment)
+        against = f"; {run_gies(data, z)[0] / seconds:.0f}x faster than GIES" if (rows, size) == (2000, 100) else ""
+        print(f"{rows} rows of {size} columns: {seconds:.2f} s a round{against}", flush=True)
+
+
+def readouts(scratch: Path) -> None:
+    """A cold fit and a warm one with 1% more rows: 5 nodes, 4,000 rows."""
+    for kind in ("identity", "rotation", "linear", "mlp", "chemistry"):
+        data, _ = thesis_data(world(FIRST_SEED, kind=kind, nodes=5), 4000, 1 if kind == "chemistry" else 2)
+        cold, first = timed(lambda data=data: fit(data.take(np.arange(len(data) - 40))))
+        warm, _ = timed(lambda data=data, first=first: fit(data, previous=first))
+        print(f"{kind}: cold {cold:.2f} s, warm {warm:.2f} s", flush=True)
+
+
+def acquisitions(scratch: Path) -> None:
+    """Choosing one experiment, with up to half the variables as targets."""
+    options = {"effect": {"target": "z0"}, "reach": {"values": {"z0": 5}}}
+    for nodes in (10, 50):
+        environment = world(FIRST_SEED, nodes=nodes, degree=2)
+        campaign = lab(scratch, environment, thesis_data(environment, 2000)[0])
+        posterior, times = campaign.posterior, []
+        for kind in ("random", "cover", "information_gain", "edge_entropy", "bald", "effect", "reach"):
+            acquisition = make_acquisition(kind, options.get(kind, {}), base_dir=scratch)
+            started = time.perf_counter()
+            choose(acquisition, posterior, campaign.space, rng=np.random.default_rng(0))
+            times.append(f"{kind} {time.perf_counter() - started:.2f} s")
+        print(f"{nodes} nodes: {', '.join(times)}", flush=True)
+
+
+def commands(scratch: Path) -> None:
+    """Each command, start-up and tracking included."""
+    print(f"--help: {biols('--help')}")
+    for nodes, rows in [(5, 1000), (50, 12_000)]:
+        environment, out = world(FIRST_SEED, nodes=nodes), scratch / f"lab-{nodes}"
+        costs = {"fit": biols("fit", save(thesis_data(environment, rows)[0], scratch / "data.npz"), "--out", out)}
+        costs |= {"ask": biols("ask", out), "ask again": biols("ask", out), "status": biols("status", out)}
+        values = Campaign.open(out).ask().values
+        np.savez(scratch / "more.npz", x=environment.query(values, 0), values=values)
+        costs |= {"tell": biols("tell", out, scratch / "more.npz"), "report": biols("report", out)}
+        print(f"{nodes} nodes, {rows} rows: " + "; ".join(f"{name} {cost}" for name, cost in costs.items()), flush=True)
+
+
+def services(scratch: Path) -> None:
+    """Thirty rounds at 10 nodes, with and without Ray and MLflow; then resuming, and `compare`."""
+    (scratch / "campaign.toml").write_text('rounds = 30\n[environment]\nkind = "linear"\nnodes = 10\ndegree = 2\n')
+    for name, changes in {"alone": {"environment.host": "local", "tracking.enabled": False}, "served": {}}.items():
+        ends: list[float] = []
+        campaign = Campaign.create(scratch / name, scratch / "campaign.toml", changes=changes)
+        total, _ = timed(
+            lambda campaign=campaign, ends=ends: campaign.run(lambda row: ends.append(time.perf_counter()))
+        )
+        print(f"{name}: {total:.1f} s in all, {np.median(np.diff(ends)):.3f} s a round", flush=True)
+    print(f"resuming a finished run: {biols('run', '--out', scratch / 'served')}")
+    arms = ["--acquisition", "information_gain", "--acquisition", "cover", "--set", "rounds=10"]
+    cost = biols("compare", scratch / "campaign.toml", *arms, "--seeds", 3, "--out", scratch / "both")
+    print(f"compare, 2 arms x 3 seeds x 10 rounds: {cost}")
+
+
+def scale(scratch: Path) -> None:
+    """A closed loop at 200 nodes, ER-1, behind 2,000 columns: 5 rounds of 600 rows with up to 100 targets."""
+    environment = {"nodes": 200, "readout_size": 2000, "host": "local"}
+    config = {"seed": FIRST_SEED, "rounds": 5, "environment": environment, "design": {"samples": 600}}
+    campaign = Campaign.create(scratch / "large", config, outputs=False)
+    seconds, _ = timed(lambda: campaign.run(lambda row: print(f"  {row}", flush=True)))
+    truth = campaign.environment.truth.adjacency
+    errors = shd(campaign.posterior.edge_probabilities() > 0.5, truth)
+    print(f"SHD {errors} on {truth.sum()} edges; {seconds:.0f} s, {peak_gigabytes():.1f} GB")
+
+
+def images(scratch: Path) -> None:
+    """50,000 chemistry images, enlarged to 128 x 128 and held as bytes."""
+    environment = world(FIRST_SEED, kind="chemistry", nodes=5)
+    pixel = np.arange(128) * 50 // 128
+    x, values = np.empty((50_000, 128, 128, 1), np.uint8), np.empty((50_000, 5))
+    for part in range(25):
+        data, rows = (
+            random_experiments(environment, sets=10, rows=100, deviation=1, seed=part),
+            slice(2000 * part, 2000 * (part + 1)),
+        )
+        x[rows], values[rows] = data.x.clip(0, 255).round().astype(np.uint8)[:, pixel][:, :, pixel], data.values
+    seconds, posterior = timed(lambda: fit(Dataset.of(x, values)))
+    errors = shd(posterior.edge_probabilities() > 0.5, environment.truth.adjacency)
+    print(f"SHD {errors}; {seconds:.0f} s, {peak_gigabytes():.1f} GB, of which the images are {x.nbytes / 2**30:.1f}")
+
+
+def peak_gigabytes() -> float:
+    return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 2**20
+
+
+if __name__ == "__main__":
+    usual = (peer, rounds, readouts, acquisitions, commands, services)
+    parts = {part.__name__: part for part in (*usual, scale, images)}
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("parts", nargs="*", default=[part.__name__ for part in usual], help=", ".join(parts))
+    chosen = parser.parse_args().parts
+    fit(thesis_data(world(0, nodes=3), 200)[0])  # imports are timed by the commands alone
+    for name in chosen:
+        print(f"\n{parts[name].__doc__}")
+        with tempfile.TemporaryDirectory() as folder:
+            parts[name](Path(folder))
+        print(f"(peak memory of this process so far: {peak_gigabytes():.1f} GB)")
