@@ -48,7 +48,7 @@ def curvature(features: Tensor, d: int) -> float:
 
 
 def _labels_bend(features: Tensor, values: Tensor) -> bool:
-    """Whether kinks read set values back much better, which shows a curve that adds no components, such as a sensor's."""
+    """Whether kinks read set values back better. This shows a curve that adds no components, such as a sensor's."""
     (_, k), d = features.shape, values.shape[1]
     counts, busiest = (~values.isnan()).sum(0).topk(min(d, MOST_TESTED))
     gains = []

@@ -84,7 +84,7 @@ def train_further(previous: MlpReadout, x: Tensor, labels: Labels, random: Rando
 
 
 def _polish(trainer: Trainer, usable: Tensor, steps: int, first_new: int = 0) -> None:
-    """Train on the rows from `first_new` on, whose latents are only guessed so far, and a sample of the earlier ones."""
+    """Train on the rows from `first_new` on, whose latents are only guessed so far, and a sample of the rest."""
     is_new = usable >= first_new
     size = min(MOST_TRAINING_ROWS, 48 * steps + (1024 if first_new else 4096))
     ranking = trainer.random.uniform(len(usable)) - is_new * float(is_new.sum() < size / 2)

@@ -40,8 +40,9 @@ def take_reading(readout: MlpReadout, trainer: Trainer, x: Tensor) -> Reading:
 
     z, imputed = _fill_in_saturated(readout, trainer, z, earlier)
     features = readout.centre + readout.unit * z
-    most = max(64, NUMBERS_AT_ONCE // x[0].numel() // 4)
-    readout.noise = (evenly(x, most) - readout.decode(evenly(features, most))).square().mean(0).sqrt()
+    if not len(earlier):
+        most = max(64, NUMBERS_AT_ONCE // x[0].numel())
+        readout.noise = (evenly(x, most) - readout.decode(evenly(features, most))).square().mean(0).sqrt()
 
     error = (systematic + IMPUTED_SHARE * imputed).sqrt()
     return Reading(
@@ -66,7 +67,9 @@ def _fill_in_saturated(readout: MlpReadout, trainer: Trainer, z: Tensor, earlier
     order, variance = trainer.order, torch.zeros_like(z[0])
     if censored.hidden:
         censored.resume(earlier)
-        order = censored.impute(order, 5 if len(earlier) else 100, trainer.random)
+        # EM creeps where a latent is mostly hidden.
+        most_hidden = float((censored.side.abs().sum(0) / is_free.sum(0).clamp(min=1)).max())
+        order = censored.impute(order, 2 if len(earlier) else 30 + int(600 * most_hidden), trainer.random)
         before = censored.z.clone()
         censored.impute(order, 3, trainer.random)
         variance = (censored.z - before).square().sum(0) / 2 / is_free.sum(0).clamp(min=1)

@@ -1,0 +1,174 @@
+"""How well do the neural readouts do? `python experiments/neural_readouts.py [PART ...]`.
+
+Settings are the defaults. Times are this process's CPU seconds, and memory is its peak so far.
+"""
+
+import argparse
+import resource
+import tempfile
+import time
+from collections import Counter
+from pathlib import Path
+
+import numpy as np
+from calibration import report_calibration
+from measuring import FIRST_SEED, biols, world
+
+from biols.agent import Campaign
+from biols.dataset import Dataset
+from biols.environments import Environment
+from biols.environments.sampling import random_experiments
+from biols.files import read_data
+from biols.inference import Posterior, fit
+from biols.metrics import expected_shd, mcc, shd
+
+SET_ROWS = 100
+DEVIATION = {"mlp": 2, "chemistry": 1}
+
+
+def seeds(count: int) -> range:
+    return range(FIRST_SEED, FIRST_SEED + count)
+
+
+def thesis_data(kind: str, nodes: int, rows: int, degree: int, seed: int) -> tuple[Environment, Dataset]:
+    """Half of the rows set nothing, and the rest are random target sets."""
+    environment, sets = world(seed, kind=kind, nodes=nodes, degree=degree), rows // 2 // SET_ROWS
+    return environment, random_experiments(environment, sets=sets, rows=SET_ROWS, deviation=DEVIATION[kind], seed=seed)
+
+
+def timed_fit(data: Dataset, seed: int, previous: Posterior | None = None) -> tuple[Posterior, float]:
+    started = time.process_time()
+    return fit(data, seed=seed, previous=previous), time.process_time() - started
+
+
+def fresh_mcc(posterior: Posterior, environment: Environment) -> float:
+    """On new observational rows; a variable that is not identified scores 0."""
+    x, z = environment.observe(np.full((500, len(environment.names)), np.nan), 0)
+    return mcc(np.nan_to_num(posterior.latents(x)), z)
+
+
+def memory() -> str:
+    return f"{resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1024:.0f} MB"
+
+
+def recover(kind: str, nodes: int, rows: int, degrees: tuple[int, ...], count: int) -> None:
+    """One row of a table; the seeds take the degrees in turn."""
+    numbers, readouts = [], Counter()
+    for seed in seeds(count):
+        environment, data = thesis_data(kind, nodes, rows, degrees[seed % len(degrees)], seed)
+        posterior, seconds = timed_fit(data, seed)
+        probabilities, truth = posterior.edge_probabilities(), environment.truth.adjacency
+        errors = shd(probabilities > 0.5, truth), expected_shd(probabilities, truth), posterior.expected_errors()
+        numbers.append((*errors, fresh_mcc(posterior, environment), (probabilities[~truth] > 0.95).sum(), seconds))
+        readouts[posterior.readout.kind] += 1
+        failed = [check.name for check in posterior.checks if not check.passed]
+        print(f"  seed {seed}: {np.round(numbers[-1], 3).tolist()} {failed}", flush=True)
+    mean, (*_, lowest, _, _), (*_, false, _) = np.mean(numbers, 0), np.min(numbers, 0), np.sum(numbers, 0)
+    print(
+        f"{kind}, {nodes} nodes, {rows} rows: SHD {mean[0]:.1f}, E-SHD {mean[1]:.2f}, expected errors {mean[2]:.2f}, "
+        f"MCC {mean[3]:.3f} (lowest {lowest:.3f}), {false:.0f} false edges above 0.95, {mean[5]:.0f} s, {memory()}, "
+        f"{dict(readouts)}",
+        flush=True,
+    )
+
+
+def table(options: argparse.Namespace) -> None:
+    for setting in [("mlp", 5, 4000), ("chemistry", 5, 4000), ("chemistry", 10, 8000), ("mlp", 20, 12000)]:
+        recover(*setting, (1, 2), options.seeds)
+
+
+def large(options: argparse.Namespace) -> None:
+    recover("mlp", 50, 40000, (1, 2), min(options.seeds, 3))
+
+
+def scarce(options: argparse.Namespace) -> None:
+    for setting in [("chemistry", 5, 1000), ("mlp", 20, 2000)]:
+        recover(*setting, (1,), options.seeds)
+
+
+def reference(options: argparse.Namespace) -> None:
+    """The thesis author's own nonlinear data; MCC is on its rows."""
+    for name in ("nonlinear_d5_er1_seed0", "nonlinear_d10_er1_seed4"):
+        path = options.data / f"reference/{name}.npz"
+        data, truth = read_data(path), np.load(path.with_suffix(".truth.npz"))
+        numbers = []
+        for seed in seeds(options.seeds):
+            posterior = fit(data, seed=seed)
+            probabilities, edges = posterior.edge_probabilities(), truth["weights"] != 0
+            match = mcc(posterior.latents(data.x), truth["z"])
+            numbers.append((shd(probabilities > 0.5, edges), expected_shd(probabilities, edges), match))
+        print(f"{name}, (SHD, E-SHD, MCC): {np.round(numbers, 3).tolist()}, {memory()}", flush=True)
+
+
+def campaigns(options: argparse.Namespace) -> None:
+    """Closed loops on 5 nodes, ER-1 and ER-2 in turn, with 100 rows a round."""
+    for kind, rounds in (("chemistry", 20), ("mlp", 10)):
+        ends = []
+        for seed in seeds(options.seeds):
+            environment = {"kind": kind, "nodes": 5, "degree": 1 + seed % 2, "host": "local"}
+            config = {"seed": seed, "rounds": rounds, "environment": environment, "design": {"samples": SET_ROWS}}
+            with tempfile.TemporaryDirectory() as folder:
+                campaign = Campaign.create(Path(folder) / "campaign", config, outputs=False)
+                campaign.run()
+            last_above = max((row["samples"] for row in campaign.rounds if row["eshd"] > 1), default=0)
+            ends.append((campaign.rounds[-1]["eshd"], campaign.rounds[-1]["mcc"], last_above + SET_ROWS))
+        print(f"{kind}, (last E-SHD, last MCC, rows from which E-SHD stays at most 1): {np.round(ends, 3).tolist()}")
+        print(f"  means {np.mean(ends, 0).round(3).tolist()}, {memory()}", flush=True)
+
+
+def calibration(options: argparse.Namespace) -> None:
+    """mlp, 10 nodes, ER-1 and ER-2 in turn, weights from 0.05; 1,000 rows in 20 random target sets."""
+    results = []
+    for seed in seeds(options.worlds):
+        environment = world(seed, kind="mlp", nodes=10, degree=1 + seed % 2, weights=(0.05, 2))
+        data = random_experiments(environment, sets=20, rows=50, deviation=2, seed=seed, observational=0)
+        results.append((fit(data, seed=seed), environment.truth))
+        if len(results) % 25 == 0 or len(results) == options.worlds:
+            print(f"{len(results)} worlds, {memory()}:", flush=True)
+            report_calibration(results)
+
+
+def warm(options: argparse.Namespace) -> None:
+    """A fit from nothing, against the three rounds of 100 rows that follow it. ER-2, where chemistry saturates."""
+    fit(thesis_data("mlp", 3, 400, 1, 0)[1])  # so that imports are not counted
+    for kind, nodes, rows in [("mlp", 5, 4000), ("mlp", 20, 12000), ("chemistry", 5, 4000), ("chemistry", 10, 8000)]:
+        data = thesis_data(kind, nodes, rows, 2, FIRST_SEED)[1]
+        posterior, times = None, []
+        for count in range(rows - 3 * SET_ROWS, rows + 1, SET_ROWS):
+            posterior, seconds = timed_fit(data.take(slice(count)), count, posterior)
+            times.append(seconds)
+        cold, later = times[0], np.mean(times[1:])
+        print(
+            f"{kind}, {nodes} nodes, {rows} rows, read as {posterior.readout.kind}: "
+            f"cold {cold:.1f} s, warm {later:.2f} s, ratio {later / cold:.3f}",
+            flush=True,
+        )
+
+
+def pictures(options: argparse.Namespace) -> None:
+    """`biols fit` on 50,000 8-bit pictures of 128 x 128, which take 819 MB as bytes and 3,277 MB as float32."""
+    environment = world(FIRST_SEED, kind="chemistry", nodes=5, degree=2, readout_size=128)
+    x, values = np.empty((50_000, 128, 128, 1), np.uint8), np.empty((50_000, 5))
+    for first in range(0, len(x), 2 * SET_ROWS):
+        part, rows = random_experiments(environment, sets=1, rows=SET_ROWS, deviation=1, seed=first), 2 * SET_ROWS
+        x[first : first + rows], values[first : first + rows] = (0.6 * part.x + 51).clip(0, 255).round(), part.values
+    with tempfile.TemporaryDirectory() as folder:
+        path, out = Path(folder) / "pictures.npz", Path(folder) / "campaign"
+        np.savez(path, x=x, values=values)
+        del x
+        cost = biols("fit", path, "--out", out, "--set", "posterior.readout=conv", "--set", "tracking.enabled=false")
+        posterior = Campaign.open(out).posterior
+    error = expected_shd(posterior.edge_probabilities(), environment.truth.adjacency)
+    print(f"50,000 pictures: E-SHD {error:.2f}; {cost}")
+
+
+if __name__ == "__main__":
+    parts = {part.__name__: part for part in (table, large, scarce, reference, campaigns, calibration, warm, pictures)}
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("parts", nargs="*", default=["table", "scarce", "campaigns"], help=", ".join(parts))
+    parser.add_argument("--seeds", type=int, default=10)
+    parser.add_argument("--worlds", type=int, default=100)
+    parser.add_argument("--data", type=Path, help="holds reference/, for the part of that name")
+    options = parser.parse_args()
+    for name in options.parts:
+        parts[name](options)
