@@ -8,7 +8,6 @@ import torch
 from torch import Tensor
 
 from biols.inference.neural.compression import SAMPLE_ROWS, evenly
-from biols.inference.trust import SYSTEMATIC_OVERLAP
 
 SYSTEMATIC_SHARE = 0.5
 """The share of the unexplained error's variance that is taken to be smooth in the latents, and so to pass for edges."""
@@ -16,6 +15,8 @@ EXPLAINED = 0.75
 """The share of a row's Laplace variance that is taken to be the readout's own noise, which averages out."""
 SAG = 0.1
 """How far a latent may be off between two set values, as a share of its distance to the nearer one."""
+TILT = 0.05
+"""The share of a systematic error that is a change of scale across the set values."""
 REACH = 4.0
 """A scale holds out to about this many times the set values' spread, and is then lost in proportion."""
 
@@ -46,5 +47,5 @@ def scale_error(error: Tensor, z: Tensor, values: Tensor) -> Tensor:
     centre = values.nanmean(0)
     span = (values - centre).square().nanmean(0).sqrt()
     distance = (z - centre).where(values.isnan(), torch.nan).square().nanmean(0).sqrt()
-    share = SYSTEMATIC_OVERLAP * error / span * (1 + (distance / (REACH * span)).square()).sqrt()
+    share = TILT * error / span * (1 + (distance / (REACH * span)).square()).sqrt()
     return share.nan_to_num(0.0, posinf=0.0).clamp(max=0.5)
