@@ -1,5 +1,7 @@
 """The `biols` command. Users' names are printed as plain text, never through rich's markup."""
 
+import atexit
+import gc
 import logging
 import signal
 import sys
@@ -18,6 +20,7 @@ from biols.agent.status import status as describe
 from biols.agent.stopping import CampaignFinished
 from biols.agent.store import RECORD
 from biols.agent.tracking import serve_ui
+from biols.agent.tracking_process import RARE_COLLECTION
 from biols.agent.wording import counted, setting
 from biols.errors import InputError
 
@@ -203,6 +206,8 @@ def ui(directory: Folder, port: Annotated[int, typer.Option(min=1, max=65535)] =
 
 
 def main() -> None:
+    gc.set_threshold(RARE_COLLECTION)
+    atexit.register(gc.freeze)  # spares the collection at exit
     notes = logging.getLogger("biols")
     notes.handlers, notes.propagate = [logging.StreamHandler()], False
     logging.getLogger("biols.agent").setLevel(logging.INFO)

@@ -1,13 +1,18 @@
 """The side process of `tracking`: a JSON request on each line of its input, and a line in reply to each."""
 
+import gc
 import json
 import os
 import queue
 import sys
 import threading
 
+RARE_COLLECTION = 200_000
+"""Allocations between garbage collections. At Python's 700, collecting takes a fifth of a large library's import."""
+
 
 def main() -> None:
+    gc.set_threshold(RARE_COLLECTION)
     requests: queue.Queue[str] = queue.Queue()
     threading.Thread(target=_listen, args=(requests,), daemon=True).start()
     replies, sys.stdout = sys.stdout, sys.stderr  # MLflow prints links

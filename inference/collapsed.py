@@ -29,11 +29,10 @@ def collapsed_posterior(
     chains = settings.chains or default_chains(len(names), has_data=reading is not None)
     encoders = (LearnedEncoders if is_learned else Encoders)(summary, found, chains, prior.random)
     start = _warm_start(previous, names, problem, prior, chains)
-    news, sound_rows = None, 0
+    news = None
     if start is not None and previous is not None and reading is not None:
         _carry_encoders(previous, reading, problem, encoders)
         news = 1 - float(previous.evidence.free_rows.sum() / summary.free.rows.sum().clamp(min=1))
-        sound_rows = int(previous.state.get("sound_rows", 0))
 
     def latents() -> Latents:
         origin = problem.feature_mean if problem.direct else encoders.origins().mean(0)
@@ -45,7 +44,7 @@ def collapsed_posterior(
         warm_up(sampler, news)
         regression, scores = sampler.compare_chains()
         best = (estimate[scores.argmax()] for estimate in regression.estimate())
-        checks, trust, sound_rows = examine_news(latents(), *best, sound_rows=sound_rows)
+        checks, trust, sound_rows = examine_news(latents(), *best, previous=previous)
         draws, agreement = draw_until_settled(sampler, trust, settings.tolerance, cold=start is None)
 
     final = latents()

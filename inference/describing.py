@@ -45,18 +45,21 @@ class Latents:
         return torch.where(self.problem.found.visible & (freedom > 0), error, torch.nan)
 
 
-def examine_news(
-    latents: Latents, weights: Tensor, noise: Tensor, *, sound_rows: int
-) -> tuple[list[Check], Trust, int]:
-    """`examine`, sparing most of the `sound_rows` that passed together before, unless the latest rows fail.
+def sound_rows(previous: Posterior | None, rows: int) -> int:
+    """How many of the `rows` passed the checks together before; 0 unless they are many, and few have come since."""
+    passed = int(previous.state.get("sound_rows", 0)) if previous else 0
+    return passed if passed > RECENT_ROWS and 0 <= rows - passed <= RECENT_ROWS else 0
 
-    Also returns how many rows have now passed together. All are tested again once enough have come since.
-    """
+
+def examine_news(
+    latents: Latents, weights: Tensor, noise: Tensor, *, previous: Posterior | None
+) -> tuple[list[Check], Trust, int]:
+    """`examine`, sparing most sound rows unless the latest ones fail. Also returns how many rows are now sound."""
     rows = len(latents.problem.rows.features)
-    if sound_rows > RECENT_ROWS and rows - sound_rows <= RECENT_ROWS:
+    if passed := sound_rows(previous, rows):
         checks, trust = examine(latents, weights, noise, slice(-RECENT_ROWS, None))
         if all(check.passed for check in checks):
-            return checks, trust, sound_rows
+            return checks, trust, passed
     checks, trust = examine(latents, weights, noise)
     return checks, trust, rows if all(check.passed for check in checks) else 0
 

@@ -110,7 +110,7 @@ class LearnedEncoders(Encoders):
         Unknown values count as one value per experiment, with as wide an error as they turn out to have.
         """
         k, encoder, first = len(self.found.directions), self.matrix.mean(0), self.found.directions.T
-        unknown = self.summary.unknown.within()
+        unknown = self.summary.unknown.within
         squares = ((first[:, None] @ unknown)[:, 0] * first).sum(1).clamp(min=1e-300)
         weight = (self.found.error.square() * self.summary.unknown_freedom / squares).clamp(max=1.0)
         self.offsets, self.labelled = offsets, self.summary.known.scatter(offsets)

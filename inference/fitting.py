@@ -7,6 +7,7 @@ import torch
 from biols.dataset import Dataset
 from biols.design import Limits
 from biols.inference.collapsed import collapsed_posterior
+from biols.inference.describing import sound_rows
 from biols.inference.posterior import Posterior
 from biols.inference.priors import GraphPrior, with_earlier
 from biols.inference.problem import Problem
@@ -42,7 +43,8 @@ def fit(
     method = choose_method(settings.variational, prior, knowledge, earlier is not None) if is_variational else None
     readout = previous.readout if previous else None
     readout = readout.encoder if isinstance(readout, DecoderReadout) else readout
-    reading = read(data, settings.readout, readout, seed, device) if len(data) else None
+    settled = sound_rows(previous, len(data)) > 0
+    reading = read(data, settings.readout, readout, seed, device, settled=settled) if len(data) else None
     with torch.no_grad():
         problem = Problem.of(data, reading, limits, device)
         graph_prior = GraphPrior(knowledge, prior, Randomness(seed, device))

@@ -49,7 +49,7 @@ def identify(summary: Summary) -> Identification:
 
     still_rows = summary.known.freedom + summary.unknown_freedom
     enough_still = (still_rows >= rows_to_still(k)) & (summary.free.rows >= k + SPARE_ROWS)
-    set_covariance = (known[:, :k, :k] + summary.unknown.within()) / still_rows.clamp(min=1)[:, None, None]
+    set_covariance = (known[:, :k, :k] + summary.unknown.within) / still_rows.clamp(min=1)[:, None, None]
     free_covariance = summary.free.scatter(no_offsets) / summary.free.freedom.clamp(min=1)[:, None, None]
     stilled, still_error, stands_out = _by_stillness(set_covariance, free_covariance)
     # Of the two signs, take the one under which leaving the variable alone gives the higher values.

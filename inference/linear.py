@@ -31,9 +31,12 @@ class LinearReadout(Readout):
     loadings: Tensor
     noise: Tensor
 
-    def __init__(self, *, shape: list[int], features: int, device: torch.device | None = None) -> None:
+    def __init__(
+        self, *, shape: list[int], features: int, shows_noise: bool = False, device: torch.device | None = None
+    ) -> None:
+        """`shows_noise`: there are more columns than features, so that the noise can be measured."""
         super().__init__()
-        self.arguments = {"shape": shape, "features": features}
+        self.arguments = {"shape": shape, "features": features, "shows_noise": shows_noise}
         self.shape, size = shape, math.prod(shape)
         sizes = {"mean": (size,), "projection": (size, features), "loadings": (features, size), "noise": (size,)}
         for name, dimensions in sizes.items():
@@ -47,6 +50,10 @@ class LinearReadout(Readout):
 
     def deviation(self) -> Tensor:
         return self.noise.view(self.shape)
+
+    def reading(self, features: Tensor) -> Reading:
+        noise = self.projection.T @ (self.noise.square()[:, None] * self.projection)
+        return Reading(self, features, noise=noise if self.arguments["shows_noise"] else None)
 
 
 class IdentityReadout(LinearReadout):
@@ -102,14 +109,15 @@ def read_linear(x: Tensor, values: Tensor) -> Reading:
     k = _rank(variances, n, basis.shape[1], d)
 
     def reading(projection: Tensor) -> Reading:
-        readout = LinearReadout(shape=shape, features=projection.shape[1], device=x.device)
+        readout = LinearReadout(
+            shape=shape, features=projection.shape[1], shows_noise=k < len(variances), device=x.device
+        )
         readout.mean, readout.projection = mean, projection
         features, cross = readout.encode(x), times_scatter(projection).T
         readout.loadings = torch.linalg.solve(_gram(features), cross).contiguous()
         leftover = (squares - (readout.loadings * cross).sum(0)).maximum(ROUNDING * squares)
         readout.noise = (leftover / max(n - projection.shape[1] - 1, 1)).sqrt()
-        noise = projection.T @ (readout.noise.square()[:, None] * projection) if k < len(variances) else None
-        return Reading(readout, features, noise=noise)
+        return readout.reading(features)
 
     projection = basis @ (directions[:, :k] / variances[:k].sqrt())
     first = reading(projection)

@@ -1,6 +1,7 @@
 """All that the sampler needs of the rows, so that its cost does not depend on how many there are."""
 
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 import torch
@@ -101,6 +102,7 @@ class Moments:
     def means(self) -> Tensor:
         return self.sums / self.counts.clamp(min=1e-12)[..., None]
 
+    @cached_property
     def within(self) -> Tensor:
         """`(d, m, m)` scatter around each experiment's own mean."""
         return self.products - self.sums.mT @ self.means
@@ -117,7 +119,7 @@ class Moments:
     def scatter(self, offsets: Tensor) -> Tensor:
         """`(d, m, m)`, with the intercept and each experiment's offset integrated out."""
         deviations = self.means - self.mean(offsets)[:, None]
-        return self.within() + (self.worth(offsets)[..., None] * deviations).mT @ deviations
+        return self.within + (self.worth(offsets)[..., None] * deviations).mT @ deviations
 
 
 @dataclass(frozen=True)

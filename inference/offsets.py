@@ -20,7 +20,7 @@ def offset_sizes(moments: Moments, residuals: Tensor) -> Tensor:
     grid = torch.logspace(-3.5, 3, 14, dtype=torch.float64, device=residuals.device)
     grid[0] = 0.0
     by_variable = residuals.transpose(0, 1)
-    within = ((by_variable @ moments.within()) * by_variable).sum(-1).clamp(min=0)
+    within = ((by_variable @ moments.within) * by_variable).sum(-1).clamp(min=0)
     means = by_variable @ moments.means.mT
     worth = moments.worth(grid[:, None]).permute(1, 2, 0)
     total = worth.sum(1).clamp(min=1e-12)

@@ -8,12 +8,15 @@ import torch
 from biols.dataset import Dataset
 from biols.errors import InputError
 from biols.inference import neural
-from biols.inference.linear import read_identity, read_linear
+from biols.inference.linear import LinearReadout, read_identity, read_linear
 from biols.inference.readout import Reading, Readout
 from biols.settings import ReadoutKind
 
 
-def read(data: Dataset, kind: ReadoutKind, previous: Readout | None, seed: int, device: torch.device) -> Reading:
+def read(
+    data: Dataset, kind: ReadoutKind, previous: Readout | None, seed: int, device: torch.device, *, settled: bool
+) -> Reading:
+    """`settled` says that `previous` passed the checks on nearly all of these rows, so that a linear one can stay."""
     d, size = len(data.names), math.prod(data.x.shape[1:])
     x = torch.from_numpy(np.require(data.x, requirements=("C", "W"))).to(device)
     if not x.is_floating_point() and x.dtype != torch.uint8:
@@ -28,6 +31,9 @@ def read(data: Dataset, kind: ReadoutKind, previous: Readout | None, seed: int, 
         columns = list(range(d))
     if columns is not None and kind in ("auto", "identity"):
         return read_identity(x, columns)
+    may_stay = settled and kind in ("auto", "linear")
+    if may_stay and type(previous) is LinearReadout and previous.shape == list(x.shape[1:]):
+        return previous.reading(previous.encode(x))
     if kind in ("auto", "mlp", "conv") and (resumed := neural.resume(data, x, kind=kind, previous=previous, seed=seed)):
         return resumed
     linear = read_linear(x, torch.tensor(data.values, device=device))

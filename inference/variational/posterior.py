@@ -63,7 +63,7 @@ class VariationalFit:
                 scatter = standard.T @ free.scatter(offsets) @ standard * worth[:, None, None]
                 likelihood = Regressed(self._weights(unit), scatter, free.freedom * worth)
             program = Program(self._graph(), likelihood)
-            train(program, Schedule.of(self.settings, decoded=False))
+            self._train(program)
             return program, gather(program, unit, thresholded=self.method.graph == "algorithm4")
 
         offsets = torch.zeros_like(unit)
@@ -90,7 +90,7 @@ class VariationalFit:
         network = Decoder(d, x.shape[1]).to(unit.device)
         network.randomise()
         program = Program(self._graph(), Decoded(self._weights(unit), network, x, rows.values / unit, rows.targets))
-        train(program, Schedule.of(self.settings, decoded=True))
+        self._train(program)
         fields = gather(program, unit, thresholded=True)
         fields["intercept"] = torch.zeros_like(fields["noise"])
 
@@ -103,6 +103,10 @@ class VariationalFit:
         readout.network = network.requires_grad_(False)
         unchanged = torch.eye(d + 1, d).to(unit)
         return replace(posterior, readout=readout, latent_map=LatentMap(unchanged, unchanged, unit.new_zeros(d, d)))
+
+    def _train(self, program: Program) -> None:
+        decoded, learns_order = isinstance(program.likelihood, Decoded), isinstance(program.graph, MaskedDag)
+        train(program, Schedule.of(self.settings, decoded=decoded, learns_order=learns_order))
 
     def _graph(self) -> GivenOrder | MaskedDag:
         prior = DagPrior.of(self.graph_prior)
@@ -136,7 +140,7 @@ class VariationalFit:
         """Latents that are drawn blindly fit best with no noise, and the weights then look surer than they are."""
         encoder, free = self._latents.encoder, self.problem.summary.free
         residuals = (encoder.T - weights @ encoder.T)[:, None]
-        seen = ((residuals @ free.within() @ residuals.mT)[:, 0, 0] / free.freedom.clamp(min=1)).sqrt()
+        seen = ((residuals @ free.within @ residuals.mT)[:, 0, 0] / free.freedom.clamp(min=1)).sqrt()
         excess = (seen / noise).where(self.problem.found.scale_known, 0.0)
         if excess.max() <= NOISE_TOLERANCE:
             return Check("posterior noise", True, "No identified variable varies much more than the posterior says.")

@@ -96,7 +96,10 @@ def test_a_flaw_in_the_latest_rows_is_found_among_many_sound_ones(world, play):
         more = play(world(nodes=4, degree=1.5, **flaw), each_once(4, 60, 4), seed=1)
         posterior = fit(Dataset.concatenate([sound, more]), previous=first)
         assert all(check.passed for check in posterior.checks) == passes
-        assert posterior.state["sound_rows"] == passes * len(sound)
+        after = fit(
+            Dataset.concatenate([sound, more]), previous=posterior, settings=PosteriorSettings(readout="linear")
+        )
+        assert torch.equal(after.readout.mean, first.readout.mean) == passes  # refitted once a check has failed
 
 
 def test_units_offsets_and_column_order_change_nothing(world, play):
