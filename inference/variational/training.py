@@ -32,10 +32,11 @@ class Schedule:
     """Every row in every step, at the thesis's constant rate. Otherwise minibatches, at high rates that fall to 0."""
 
     @classmethod
-    def of(cls, settings: VariationalSettings, *, decoded: bool) -> "Schedule":
+    def of(cls, settings: VariationalSettings, *, decoded: bool, learns_order: bool) -> "Schedule":
         thesis = settings.schedule == "thesis"
         steps = THESIS_EPOCHS if thesis else 1500 if decoded else 800
-        return cls(settings.steps or steps, settings.draws or (4 if thesis else 16), thesis)
+        thesis_draws = 4 if learns_order else 1  # Algorithm 4 has one; the order's gradient compares several
+        return cls(settings.steps or steps, settings.draws or (thesis_draws if thesis else 16), thesis)
 
 
 class Program(nn.Module):
