@@ -129,14 +129,19 @@ def _noise_is_stable(fitted: Fitted, residuals: Residuals) -> tuple[Check, Tenso
     counts = residuals.counts[residuals.experiment]
     usable = residuals.free * (counts > 1)
     size = residuals.values.abs() * (counts / (counts - 1).clamp(min=1)).sqrt() * usable
-    size = (size - size.sum(0) / usable.sum(0).clamp(min=1)) * usable
+    typical = size.sum(0) / usable.sum(0).clamp(min=1)
+    size = (size - typical) * usable
     is_set = fitted.rows.targets.double()
     rows, rows_set = usable.sum(0)[:, None], usable.T @ is_set
     balance = rows_set * (1 - rows_set / rows.clamp(min=1))
     deviation = (size.square().sum(0)[:, None] / rows.clamp(min=1)).sqrt()
-    score = (size.T @ is_set).abs() / (deviation * balance.sqrt()).clamp(min=1e-300) * (balance >= FEWEST_ROWS)
+    change = (size.T @ is_set).abs()
+    score = change / (deviation * balance.sqrt()).clamp(min=1e-300) * (balance >= FEWEST_ROWS)
     score = score * residuals.row_weights.mean().sqrt()
-    leak = (score / rows.clamp(min=1).sqrt() * _beyond_chance(score)).amax(1)
+    # Variance that comes and goes with a neighbour's clamp points to a hidden cause or a loop, which fakes as much.
+    neighbours = (fitted.weights != 0) | (fitted.weights != 0).T
+    moved_variance = (2 * change / (balance * typical[:, None]).clamp(min=1e-300)).clamp(max=1.0) * neighbours
+    leak = ((score / rows.clamp(min=1).sqrt()).maximum(moved_variance.sqrt()) * _beyond_chance(score)).amax(1)
     problem = (
         "The noise of {} depends on which other variables are set. A clamp may hit more than its target, or a cause "
         "may be missing or nonlinear. These edges are trusted less."
