@@ -1,0 +1,175 @@
+"""Whole fits through the neural readouts, on worlds small enough to train in seconds."""
+
+from dataclasses import replace
+from types import SimpleNamespace
+
+import numpy as np
+import pytest
+import torch
+
+from biols.agent import Campaign
+from biols.dataset import Dataset
+from biols.environments import EnvironmentSettings, make_environment
+from biols.environments.sampling import random_experiments
+from biols.errors import InputError
+from biols.inference import Posterior, fit
+from biols.inference.linear import read_linear
+from biols.inference.neural import fitting, measuring
+from biols.inference.neural.choice import assess
+from biols.metrics import expected_shd, mcc, shd
+from biols.settings import PosteriorSettings
+
+
+def simulate(kind, *, seed=0, sets=12, rows=25, deviation=2, **settings):
+    environment = make_environment(EnvironmentSettings(kind=kind, **{"nodes": 3, **settings}), seed=seed, base_dir=".")
+    return environment, random_experiments(environment, sets=sets, rows=rows, deviation=deviation, seed=seed)
+
+
+def fresh_rows(environment, values=np.nan):
+    return environment.observe(np.broadcast_to(values, (400, len(environment.names))).astype(float), 99)
+
+
+def errors(posterior, environment):
+    return expected_shd(posterior.edge_probabilities(), environment.truth.adjacency)
+
+
+@pytest.fixture(scope="module")
+def vectors():
+    """A curved readout with a nuisance factor, whose columns have every scale, and include constants and copies."""
+    environment, data = simulate("mlp", nodes=4, seed=2, nuisance=1, readout_size=40)
+
+    def export(x):
+        return np.c_[x * np.logspace(-6, 6, 40) + 1e3, x[:, :3], np.ones(len(x))]
+
+    data = replace(data, x=export(data.x))
+    earlier = fit(data.take(slice(-25)))
+    return SimpleNamespace(environment=environment, data=data, export=export, earlier=earlier)
+
+
+@pytest.fixture(scope="module")
+def pictures():
+    """Colour pictures of an odd shape, in 8 bits, in which one variable often saturates."""
+    environment, data = simulate("chemistry", seed=0, rows=50, readout_size=21, weights=(1.8, 2))
+
+    def export(x):
+        return (50 + x[:, :, 2:] * [0.6, 0.3, 0.1]).round().astype(np.uint8)
+
+    return SimpleNamespace(environment=environment, export=export, posterior=fit(replace(data, x=export(data.x))))
+
+
+def test_a_curved_readout_gives_the_graph_and_the_latents_of_new_rows(vectors):
+    posterior, truth = vectors.earlier, vectors.environment.truth
+    x, z = fresh_rows(vectors.environment)
+    assert posterior.readout.kind == "mlp" and posterior.readout.curved
+    assert errors(posterior, vectors.environment) < 0.5
+    assert mcc(posterior.latents(vectors.export(x)), z) > 0.97
+    np.testing.assert_allclose(posterior.mean_weights(), truth.weights, atol=0.25)
+
+
+def test_the_readouts_error_lowers_trust_and_widens_intervals(vectors, monkeypatch):
+    honest = fit(vectors.data, previous=vectors.earlier)
+    monkeypatch.setattr(measuring, "systematic_variance", lambda stated, *_: 0 * stated)
+    naive = fit(vectors.data, previous=vectors.earlier)
+    edges = torch.tensor(vectors.environment.truth.adjacency)
+    assert (honest.evidence.trust < naive.evidence.trust).all()
+    assert (honest.weight_deviation / naive.weight_deviation)[edges].mean() > 1.02
+
+
+def test_a_warm_round_takes_few_steps_and_is_the_same_after_reloading(vectors, monkeypatch):
+    schedules, train = [], fitting.Trainer.train
+    monkeypatch.setattr(fitting.Trainer, "train", lambda *given: schedules.append(given[2]) or train(*given))
+    stored, global_state = vectors.earlier.to_bytes(), torch.get_rng_state()
+    warm, resumed = (fit(vectors.data, previous=each) for each in (vectors.earlier, Posterior.from_bytes(stored)))
+    assert [schedule.steps < 30 and not schedule.cold for schedule in schedules] == [True, True]
+    assert warm.to_bytes() == resumed.to_bytes()
+    assert vectors.earlier.to_bytes() == stored and torch.equal(torch.get_rng_state(), global_state)
+    assert errors(warm, vectors.environment) < 0.5
+
+
+def test_saturating_pictures_give_the_graph_and_the_limits(pictures):
+    posterior = pictures.posterior
+    assert posterior.readout.kind == "conv" and not posterior.readout.curved
+    assert errors(posterior, pictures.environment) < 0.3
+    np.testing.assert_allclose(posterior.mean_weights(), pictures.environment.truth.weights, atol=0.2)
+    limits = torch.cat([-posterior.evidence.visible_low, posterior.evidence.visible_high])
+    assert float(limits.min()) == pytest.approx(8, abs=0.4)
+
+
+def test_pictures_are_drawn_under_an_intervention_that_was_never_run(pictures):
+    values = np.full((400, 3), np.nan)
+    values[:, pictures.environment.truth.adjacency.sum(1).argmax()] = 2.5
+    real, resting = (pictures.export(fresh_rows(pictures.environment, each)[0]) for each in (values, np.nan))
+    drawn = Posterior.from_bytes(pictures.posterior.to_bytes()).predict(values)
+    assert drawn.shape == real.shape
+    assert np.abs(drawn.mean(0) - real.mean(0)).max() < 0.15 * np.abs(resting.mean(0) - real.mean(0)).max()
+    assert np.median(drawn.std(0) / real.std(0)) == pytest.approx(1, abs=0.15)
+
+
+def test_knock_outs_alone_recover_latents_up_to_sign_and_scale():
+    environment, data = simulate("mlp", seed=2, deviation=0, readout_size=30)
+    posterior = fit(data)
+    x, z = fresh_rows(environment)
+    assert [(verdict.identified, verdict.scale_known) for verdict in posterior.verdicts] == [(True, False)] * 3
+    assert mcc(posterior.latents(x), z) > 0.9
+    assert posterior.edge_probabilities()[~environment.truth.adjacency].max() < 0.9
+
+
+def test_a_variable_that_was_never_set_stays_unidentified():
+    _, data = simulate("mlp", seed=2, rows=15, readout_size=30)
+    posterior = fit(data.take(~data.targets[:, 1]))
+    assert posterior.readout.kind == "mlp"
+    assert [verdict.identified for verdict in posterior.verdicts] == [True, False, True]
+    assert max(posterior.probabilities[1].max(), posterior.probabilities[:, 1].max()) < 0.6
+
+
+@pytest.mark.parametrize(
+    ("kind", "settings", "curved"),
+    [
+        ("linear", {}, False),
+        ("linear", {"nuisance": 5, "tail_degrees": 3}, False),
+        ("linear", {"nuisance": 2, "nonlinearity": 1}, False),
+        ("linear", {"readout_noise": 30}, False),
+        ("linear", {"saturation": 1}, True),
+        ("mlp", {}, True),
+        ("mlp", {"nuisance": 3}, True),
+        ("mlp", {"readout_size": 5}, True),
+    ],
+)
+@pytest.mark.parametrize("seed", range(3))
+def test_held_out_rows_tell_curved_readouts_from_straight_ones(kind, settings, curved, seed):
+    _, data = simulate(kind, seed=seed, nodes=5, sets=20, rows=100, **settings)
+    x, values = torch.tensor(data.x), torch.tensor(data.values)
+    assert assess(read_linear(x, values).features, values, expects_curves=False) == (curved, False)
+
+
+def test_auto_changes_its_mind_as_rows_are_added():
+    _, data = simulate("mlp", seed=2, sets=8, rows=12, readout_size=30)
+    few = fit(data.take(slice(None, None, 4)))
+    assert (few.readout.kind, fit(data, previous=few).readout.kind) == ("linear", "mlp")
+
+
+def test_mlp_can_be_asked_for_where_linear_would_do():
+    environment, data = simulate("linear", readout_size=20)
+    posterior = fit(data, settings=PosteriorSettings(readout="mlp"))
+    assert posterior.readout.kind == "mlp"
+    assert shd(posterior.edge_probabilities() > 0.5, environment.truth.adjacency) == 0
+
+
+def test_conv_refuses_vectors():
+    data = Dataset.of(np.eye(4), np.full((4, 2), np.nan))
+    with pytest.raises(InputError, match="needs images, but each row holds 4 columns"):
+        fit(data, settings=PosteriorSettings(readout="conv"))
+
+
+@pytest.mark.parametrize(("kind", "size", "readout"), [("mlp", 30, "mlp"), ("chemistry", 15, "conv")])
+def test_the_closed_loop(tmp_path, kind, size, readout):
+    config = {
+        "rounds": 4,
+        "environment": {"kind": kind, "nodes": 3, "readout_size": size, "host": "local"},
+        "design": {"samples": 80, "max_targets": 2},
+        "posterior": {"readout": readout},
+    }
+    campaign = Campaign.create(tmp_path / "campaign", config, outputs=False)
+    campaign.run()
+    assert Campaign.open(tmp_path / "campaign").posterior.readout.kind == readout
+    assert campaign.rounds[-1]["eshd"] < 1 and campaign.rounds[-1]["mcc"] > 0.95
