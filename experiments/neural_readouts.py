@@ -100,20 +100,28 @@ def reference(options: argparse.Namespace) -> None:
         print(f"{name}, (SHD, E-SHD, MCC): {np.round(numbers, 3).tolist()}, {memory()}", flush=True)
 
 
-def campaigns(options: argparse.Namespace) -> None:
+def run_campaigns(kind: str, rounds: int, count: int) -> None:
     """Closed loops on 5 nodes, ER-1 and ER-2 in turn, with 100 rows a round."""
-    for kind, rounds in (("chemistry", 20), ("mlp", 10)):
-        ends = []
-        for seed in seeds(options.seeds):
-            environment = {"kind": kind, "nodes": 5, "degree": 1 + seed % 2, "host": "local"}
-            config = {"seed": seed, "rounds": rounds, "environment": environment, "design": {"samples": SET_ROWS}}
-            with tempfile.TemporaryDirectory() as folder:
-                campaign = Campaign.create(Path(folder) / "campaign", config, outputs=False)
-                campaign.run()
-            last_above = max((row["samples"] for row in campaign.rounds if row["eshd"] > 1), default=0)
-            ends.append((campaign.rounds[-1]["eshd"], campaign.rounds[-1]["mcc"], last_above + SET_ROWS))
-        print(f"{kind}, (last E-SHD, last MCC, rows from which E-SHD stays at most 1): {np.round(ends, 3).tolist()}")
-        print(f"  means {np.mean(ends, 0).round(3).tolist()}, {memory()}", flush=True)
+    ends = []
+    for seed in seeds(count):
+        environment = {"kind": kind, "nodes": 5, "degree": 1 + seed % 2, "host": "local"}
+        config = {"seed": seed, "rounds": rounds, "environment": environment, "design": {"samples": SET_ROWS}}
+        with tempfile.TemporaryDirectory() as folder:
+            campaign = Campaign.create(Path(folder) / "campaign", config, outputs=False)
+            campaign.run()
+        last_above = max((row["samples"] for row in campaign.rounds if row["eshd"] > 1), default=0)
+        ends.append((campaign.rounds[-1]["eshd"], campaign.rounds[-1]["mcc"], last_above + SET_ROWS))
+        print(f"  seed {seed}: {np.round(ends[-1], 3).tolist()}", flush=True)
+    error, match, rows = np.mean(ends, 0)
+    print(f"{kind}: E-SHD {error:.2f} and MCC {match:.3f} at the end, at most 1 from {rows:.0f} rows on, {memory()}")
+
+
+def chemistry_loop(options: argparse.Namespace) -> None:
+    run_campaigns("chemistry", 20, options.seeds)
+
+
+def mlp_loop(options: argparse.Namespace) -> None:
+    run_campaigns("mlp", 10, options.seeds)
 
 
 def calibration(options: argparse.Namespace) -> None:
@@ -123,7 +131,7 @@ def calibration(options: argparse.Namespace) -> None:
         environment = world(seed, kind="mlp", nodes=10, degree=1 + seed % 2, weights=(0.05, 2))
         data = random_experiments(environment, sets=20, rows=50, deviation=2, seed=seed, observational=0)
         results.append((fit(data, seed=seed), environment.truth))
-        if len(results) % 25 == 0 or len(results) == options.worlds:
+        if len(results) % 10 == 0 or len(results) == options.worlds:
             print(f"{len(results)} worlds, {memory()}:", flush=True)
             report_calibration(results)
 
@@ -163,9 +171,10 @@ def pictures(options: argparse.Namespace) -> None:
 
 
 if __name__ == "__main__":
-    parts = {part.__name__: part for part in (table, large, scarce, reference, campaigns, calibration, warm, pictures)}
+    functions = (table, large, scarce, reference, chemistry_loop, mlp_loop, calibration, warm, pictures)
+    parts = {part.__name__: part for part in functions}
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("parts", nargs="*", default=["table", "scarce", "campaigns"], help=", ".join(parts))
+    parser.add_argument("parts", nargs="*", default=["table", "scarce"], help=", ".join(parts))
     parser.add_argument("--seeds", type=int, default=10)
     parser.add_argument("--worlds", type=int, default=100)
     parser.add_argument("--data", type=Path, help="holds reference/, for the part of that name")

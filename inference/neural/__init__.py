@@ -6,6 +6,7 @@ linear campaign should not wait for, so it is imported where it is used.
 
 from typing import Literal
 
+import torch
 from torch import Tensor
 
 from biols.dataset import Dataset
@@ -50,7 +51,7 @@ def read(data: Dataset, x: Tensor, linear: Reading, *, kind: Kind, previous: Rea
     if n < max(FEWEST_ROWS, 4 * d) or rank < d or not labels.usable.any():
         return linear
     expects_curves = kind != "auto" or (isinstance(previous, MlpReadout) and previous.curved)
-    needs = assess(linear.features, labels.values, expects_curves)
+    needs = assess(linear.features, labels.values.where(labels.ranged, torch.nan), expects_curves)
     if kind == "auto" and not any(needs):
         return linear
     from biols.inference.neural.fitting import train_afresh

@@ -1,4 +1,4 @@
-"""Whether a linear readout will do. This runs in every round, so it is a few small regressions on a sample of rows."""
+"""Whether a linear readout will do. This runs in many rounds, so it is a few small regressions on a sample of rows."""
 
 from typing import NamedTuple
 
@@ -16,7 +16,7 @@ MOST_KINKS = 128
 CURVED = 0.15
 """How many directions' worth of held-out variance the kinks must explain."""
 BENT = 0.03
-"""The share of the set values' held-out error that they must remove, on average."""
+"""The share of the set values' held-out error that they must explain, on average."""
 MOST_TESTED = 4
 KINK_RIDGE = 0.3
 
@@ -29,7 +29,7 @@ class Needs(NamedTuple):
 def assess(features: Tensor, values: Tensor, expects_curves: bool) -> Needs:
     """From the linear readout's whitened principal components, and the `(n, d)` set values."""
     sample, d = evenly(features, SAMPLE_ROWS), values.shape[1]
-    # A lower bar for staying keeps a borderline readout from being retrained every other round.
+    # A lower bar keeps a borderline readout from changing back and forth.
     if curvature(sample, d) > (CURVED / 4 if expects_curves else CURVED) or _labels_bend(features, values):
         return Needs(curved=True, saturated=False)
     return Needs(curved=False, saturated=_saturates(features, values))

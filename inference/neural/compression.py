@@ -67,7 +67,7 @@ class ConvolutionalCompression(Compression):
     filters: Tensor
 
     def __init__(self, shape: list[int], codes: int) -> None:
-        self.patch = [math.ceil(side / PATCHES_A_SIDE) for side in shape[:2]]
+        self.patch = tuple(math.ceil(side / PATCHES_A_SIDE) for side in shape[:2])
         self.grid = [math.ceil(side / patch) for side, patch in zip(shape[:2], self.patch, strict=True)]
         self.channels = min(MOST_FILTERS, shape[2] * math.prod(self.patch))
         super().__init__(shape, codes)

@@ -35,4 +35,5 @@ class Labels(NamedTuple):
         return readout.labelled.tolist() == self.usable.tolist() and readout.ranged.tolist() == self.ranged.tolist()
 
     def standard(self, readout: MlpReadout) -> Tensor:
-        return ((self.values - readout.centre) / readout.unit).float()
+        """In the readout's own units, where a variable's only value is exactly zero."""
+        return ((self.values - readout.centre) / readout.unit * self.ranged).float()

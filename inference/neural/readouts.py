@@ -98,7 +98,9 @@ class MlpReadout(Readout):
         overall = fit_mechanisms(free_scatters(self.known, everywhere).expand(d, -1, -1), list(range(d)))
         vague = overall._replace(noise=VAGUENESS * overall.noise)
         unset = torch.full_like(start, torch.nan)
-        return invert(self.decoder, codes, start, lambda rows: IntervenedSCM(vague, unset[rows], 1.0), INVERSION_STEPS)
+        return invert(
+            self.decoder, codes, start, lambda rows: IntervenedSCM(vague, unset[rows], self.actuator), INVERSION_STEPS
+        )
 
 
 class ConvReadout(MlpReadout):

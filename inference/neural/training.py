@@ -66,7 +66,7 @@ class Trainer:
     ) -> None:
         self.decoder, self.codes, self.values, self.z = decoder, codes, values, z
         self.actuator, self.random = actuator, random
-        self.unscaled = values.nan_to_num().abs().amax(0) < 1e-6
+        self.unscaled = (values.nan_to_num() == 0).all(0)
         self.order = list(range(z.shape[1]))
         self.layers = [decoder.first, decoder.second, decoder.last] if decoder.width else [decoder.last]
         self.optimisers = [Soap(layer) for layer in self.layers]
