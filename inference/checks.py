@@ -105,7 +105,7 @@ def _clamps_hold(fitted: Fitted, residuals: Residuals) -> tuple[Check, Tensor]:
     leak = ((fitted.weights * fitted.clamp_error * failed).norm(dim=1) / fitted.noise).maximum(slip * failed)
     problem = (
         "The values read back for {} stray from those set by more than a quarter of the natural noise. The clamp may "
-        "be partial or imprecise, or the readout may saturate. Nearby edges are trusted less."
+        "be partial or imprecise, or the readout may be noisy or saturate. Nearby edges are trusted less."
     )
     return _check("clamps hold", failed, fitted, "Set variables take the values they were given.", problem), leak
 
