@@ -16,6 +16,8 @@ if TYPE_CHECKING:
 DRAWS = 4
 MOST_EDGES_PER_DRAW = 256
 LIKELY_PARENT = 0.25
+LEAK_LEFT = 0.3
+"""Of the readout's error as set rows alone leave it, the share that remains once a sparse graph pins it too."""
 
 
 class EdgePrecision:
@@ -60,7 +62,7 @@ class EdgePrecision:
         self.centre = contrast @ posterior.centre
         self.response = Response(posterior, draws, contrast.unflatten(0, (len(draws), -1)).mT)
 
-        leverage = residual.T**2 * evidence.actuator[:, None] ** 2 * reads_latents(posterior)
+        leverage = residual.T**2 * evidence.actuator[:, None] ** 2 * (LEAK_LEFT * reads_latents(posterior))
         effects = self.response.total.mean(0)[self.source] * identified(posterior)
         directions = torch.cat([direction, effects]).T
         factors = torch.linalg.cholesky_ex(evidence.clamped_scatter + evidence.ridge.diag()).L

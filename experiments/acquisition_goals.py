@@ -66,9 +66,13 @@ def main() -> None:
     for goal, final in finals.items():
         pairs = zip(configs, questions, strict=True)
         own = [config | {"acquisition": {"kind": goal, "options": asked.options[goal]}} for config, asked in pairs]
-        rounds = [marks(goal, campaigns) for campaigns in side_by_side(own, batch_opening=options.batch_opening)]
-        arms = {DEFAULT: dict(enumerate(zip(final))), goal: dict(enumerate(zip(*rounds, strict=True)))}
-        comparison = Comparison(arms, "error")
+        rounds = []
+        for campaigns in side_by_side(own, batch_opening=options.batch_opening):
+            rounds.append(marks(goal, campaigns))
+            arms = {DEFAULT: dict(enumerate(zip(final))), goal: dict(enumerate(zip(*rounds, strict=True)))}
+            comparison = Comparison(arms, "error")
+            if comparison.saving(goal, DEFAULT).factor:
+                break
         print(comparison, f"{goal} by round: {comparison.curve(goal).error[0].round(4)}", sep="\n", flush=True)
 
 

@@ -79,4 +79,5 @@ def test_visible_share_matches_sampling(posterior, scm, space, lab, deviation, l
     z = scm.sample(dataclasses.replace(space, samples=10_000).draw(design, rng), rng)
     snapping = Snapping(space, CPU)
     share = Visibility(saturating, snapping).share(snapping.of_design(design))
-    assert share.item() == pytest.approx((np.abs(z[:, 1]) < limit).mean(), abs=0.04)
+    # Once b is seen to saturate, the others are trusted within their ranges. Each variable is counted on its own.
+    assert share.item() == pytest.approx((np.abs(z[:, 1:]) < [limit, 8, 8, 8]).mean(0).prod(), abs=0.04)
