@@ -80,7 +80,7 @@ class Residuals:
 
 
 def _beyond_chance(scores: Tensor) -> Tensor:
-    return scores > -NormalDist().inv_cdf(FALSE_ALARMS / 2 / scores.numel())
+    return scores > -NormalDist().inv_cdf(FALSE_ALARMS / 2 / max(scores.numel(), 1))
 
 
 def _check(name: str, failed: Tensor, fitted: Fitted, fine: str, problem: str) -> Check:
@@ -112,17 +112,36 @@ def _clamps_hold(fitted: Fitted, residuals: Residuals) -> tuple[Check, Tensor]:
 
 def _effects_are_stable(fitted: Fitted, residuals: Residuals) -> tuple[Check, Tensor]:
     is_set = (fitted.rows.targets & fitted.visible).double()
-    score, size = residuals.association(residuals.centred(fitted.z, is_set))
+    set_values = residuals.centred(fitted.z, is_set)
+    score, size = residuals.association(set_values)
     own_score, own_size = residuals.association(residuals.values)
     own_score.fill_diagonal_(0.0)
     significant = _beyond_chance(torch.cat([score, own_score], dim=1))
     leak = (torch.cat([size, own_size], dim=1) * significant).amax(1)
+    leak = leak.maximum(_vanishing_edges(fitted, residuals, set_values, is_set))
     problem = (
         "The causes of {} act differently when they are set than when they vary on their own. There may be a hidden "
         "common cause, a feedback loop, or a clamp that hits more than its target. These edges are trusted less."
     )
     fine = "Causes act alike whether they are set or vary on their own."
     return _check("stable effects", leak > 0, fitted, fine, problem), leak
+
+
+def _vanishing_edges(fitted: Fitted, residuals: Residuals, set_values: Tensor, is_set: Tensor) -> Tensor:
+    """`(d,)`: the partial correlation of each child's strongest edge that is gone where its source is set.
+
+    That is how a hidden common cause shows: in those rows, no slope and more noise fit far better than the edge does.
+    """
+    free, weighted = residuals.free * residuals.row_weights, residuals.values * residuals.row_weights
+    rows = (free * (1 - 1 / residuals.counts.clamp(min=1))[residuals.experiment]).T @ is_set
+    slope = fitted.weights / fitted.noise[:, None]
+    with_edge = (weighted * residuals.values).T @ is_set
+    without = with_edge + 2 * slope * (weighted.T @ set_values) + slope.square() * (free.T @ set_values.square())
+    variance = (without / rows.clamp(min=1)).clamp(min=1.0)
+    twice_log_ratio = (with_edge - without / variance - rows * variance.log())[slope != 0]
+    vanishes = torch.zeros_like(slope, dtype=torch.bool)
+    vanishes[slope != 0] = _beyond_chance(twice_log_ratio.clamp(min=0).sqrt())
+    return ((slope * fitted.noise).abs().clamp(max=1.0) * vanishes * (rows >= FEWEST_ROWS)).amax(1)
 
 
 def _noise_is_stable(fitted: Fitted, residuals: Residuals) -> tuple[Check, Tensor]:

@@ -190,6 +190,13 @@ def test_a_broken_assumption_is_named_and_leaves_no_certain_false_edge(world, fl
     assert posterior.edge_probabilities()[unconnected].max() < 0.95
 
 
+def test_an_edge_that_vanishes_when_its_source_is_set_is_doubted(world):
+    environment = world(19, nodes=8, degree=1.5, confounder=1)  # too faint for a test of every pair's slope
+    posterior = fit(random_experiments(environment, sets=20, rows=100, deviation=4, seed=19, max_targets=3))
+    assert "stable effects" in failed(posterior)
+    assert posterior.edge_probabilities()[~environment.truth.adjacency].max() < 0.95
+
+
 def test_predictions_and_total_effects_match_the_world(world, play):
     environment = world(nodes=5, degree=1.5, nuisance=2)
     posterior = fit(play(environment, each_once(5, 400)))
