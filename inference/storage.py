@@ -69,6 +69,7 @@ def load(data: bytes, device: torch.device) -> Posterior:
 
 def _blank_readout(kind: str, arguments: dict[str, Any]) -> Readout:
     if kind == DecoderReadout.kind:
-        return DecoderReadout(**arguments | {"encoder": _blank_readout(**arguments["encoder"])})
+        arguments = {**arguments, "encoder": _blank_readout(**arguments["encoder"])}
+        return DecoderReadout(**arguments)
     kinds: dict[str, type[Readout]] = {"identity": IdentityReadout, "linear": LinearReadout, **READOUTS}
     return kinds[kind](**arguments)
