@@ -109,8 +109,9 @@ def run_campaigns(kind: str, rounds: int, count: int) -> None:
         with tempfile.TemporaryDirectory() as folder:
             campaign = Campaign.create(Path(folder) / "campaign", config, outputs=False)
             campaign.run()
-        last_above = max((row["samples"] for row in campaign.rounds if row["eshd"] > 1), default=0)
-        ends.append((campaign.rounds[-1]["eshd"], campaign.rounds[-1]["mcc"], last_above + SET_ROWS))
+            history = campaign.rounds
+        last_above = max((row["samples"] for row in history if row["eshd"] > 1), default=0)
+        ends.append((history[-1]["eshd"], history[-1]["mcc"], last_above + SET_ROWS))
         print(f"  seed {seed}: {np.round(ends[-1], 3).tolist()}", flush=True)
     error, match, rows = np.mean(ends, 0)
     print(f"{kind}: E-SHD {error:.2f} and MCC {match:.3f} at the end, at most 1 from {rows:.0f} rows on, {memory()}")
