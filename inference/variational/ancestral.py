@@ -35,7 +35,7 @@ class _Propagate(torch.autograd.Function):
         return latents
 
     @staticmethod
-    def backward(context: Any, gradient: Tensor) -> tuple[Tensor, Tensor, None, None]:  # type: ignore[override]
+    def backward(context: Any, gradient: Tensor) -> tuple[Tensor, Tensor, None, None]:
         latents, free, ordered, draw, order, position = context.saved_tensors
         total = gradient.mT[draw, order]
         passed_up = total * free

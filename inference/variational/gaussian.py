@@ -8,7 +8,7 @@ FIRST_LOG_DEVIATION = -3.0
 
 
 class DiagonalGaussian(nn.Module):
-    def __init__(self, site: str, prior: dist.Distribution, start: Tensor) -> None:
+    def __init__(self, site: str, prior: dist.TorchDistribution, start: Tensor) -> None:
         super().__init__()
         self.site, self.prior = site, prior
         self.mean = nn.Parameter(start.clone())

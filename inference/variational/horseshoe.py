@@ -17,7 +17,7 @@ TABLE_REACH = 16.0
 class Horseshoe(dist.TorchDistribution):
     """The density has no elementary form, so it is tabulated, with the deviation summed out on a grid of its log."""
 
-    arg_constraints: ClassVar[dict[str, constraints.Constraint]] = {}  # type: ignore[misc]
+    arg_constraints: ClassVar[dict[str, constraints.Constraint]] = {}
     support = constraints.real
 
     def __init__(self, scale: Tensor) -> None:
