@@ -15,8 +15,12 @@ SAMPLE_ROWS = 2048
 MOST_KINKS = 128
 CURVED = 0.15
 """How many directions' worth of held-out variance the kinks must explain."""
+STRAIGHT = 0.01
+"""A decoder without hidden layers would take more than this for signal, and read worse than a linear map."""
 BENT = 0.03
 """The share of the set values' held-out error that they must explain, on average."""
+FEW_SPARE, CLOSE = 10, 0.25
+"""A linear map will do if it needs this few components beyond one per variable, and errs by this share at most."""
 MOST_TESTED = 4
 KINK_RIDGE = 0.3
 
@@ -29,10 +33,19 @@ class Needs(NamedTuple):
 def assess(features: Tensor, values: Tensor, expects_curves: bool) -> Needs:
     """From the linear readout's whitened principal components, and the `(n, d)` set values."""
     sample, d = evenly(features, SAMPLE_ROWS), values.shape[1]
+    labelled = (~values.isnan()).sum(0) >= features.shape[1] + 2 * SPARE_ROWS
+    encoders, error, spread = _read_back(features, values[:, labelled])
+    # Many components can fake a curve's inverse near the set values. A few cannot, so curved spare ones do no harm.
+    reads_all = features.shape[1] <= d + FEW_SPARE and bool((error / spread).nanmedian() < CLOSE)
     # A lower bar keeps a borderline readout from changing back and forth.
-    if curvature(sample, d) > (CURVED / 4 if expects_curves else CURVED) or _labels_bend(features, values):
+    bar = CURVED / 4 if expects_curves else CURVED
+    bend = curvature(sample, d)
+    if (bend > bar and not reads_all) or _labels_bend(features, values):
         return Needs(curved=True, saturated=False)
-    return Needs(curved=False, saturated=_saturates(features, values))
+    if bend > STRAIGHT or not labelled.any():
+        return Needs(curved=False, saturated=False)
+    low, high = find_limits(affine(sample, encoders), evenly(values, SAMPLE_ROWS)[:, labelled].isnan(), error)
+    return Needs(curved=False, saturated=bool(low.isfinite().any() | high.isfinite().any()))
 
 
 def curvature(features: Tensor, d: int) -> float:
@@ -84,22 +97,15 @@ def _gain_from_kinks(inputs: Tensor, outputs: Tensor, d: int) -> Tensor:
     return (beyond_chance / (predicted.norm(dim=0) * missed.norm(dim=0)).clamp(min=1e-30)).square()
 
 
-def _saturates(features: Tensor, values: Tensor) -> bool:
-    k = features.shape[1]
-    is_set = ~values.isnan()
-    labelled = (is_set.sum(0) >= k + 2 * SPARE_ROWS).nonzero()[:, 0]
-    if not len(labelled):
-        return False
-    # Each variable's latest set rows, in one batch.
-    numbers = torch.arange(len(values), device=values.device)[:, None].where(is_set[:, labelled], -1)
+def _read_back(features: Tensor, values: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+    """A linear fit to each variable's latest set rows: `(k + 1, d)` encoders, `(d,)` errors and the values' spreads."""
+    k, is_set = features.shape[1], ~values.isnan()
+    numbers = torch.arange(len(values), device=values.device)[:, None].where(is_set, -1)
     rows = numbers.T.topk(min(len(values), 4 * k + 64)).indices
-    counts = is_set[rows, labelled[:, None]]
-    design = with_ones(features[rows]) * counts[..., None]
-    wanted = values[rows, labelled[:, None]].nan_to_num()[..., None]
+    counts, chosen = is_set.T.gather(1, rows), values.T.gather(1, rows)
+    design, wanted = with_ones(features[rows]) * counts[..., None], chosen.nan_to_num()[..., None]
     gram = design.mT @ design
     gram.diagonal(dim1=1, dim2=2).mul_(1 + 1e-10).add_(1e-12)
     encoders = torch.linalg.solve(gram, design.mT @ wanted)
     error = ((design @ encoders - wanted).square().sum((1, 2)) / (counts.sum(1) - k - 1)).sqrt()
-    z = affine(evenly(features, SAMPLE_ROWS), encoders[..., 0].T)
-    low, high = find_limits(z, ~evenly(is_set, SAMPLE_ROWS)[:, labelled], error)
-    return bool(low.isfinite().any() | high.isfinite().any())
+    return encoders[..., 0].T, error, (values - values.nanmean(0)).square().nanmean(0).sqrt()

@@ -161,13 +161,15 @@ class Trainer:
         self.z = torch.where(elsewhere, self.z, moved)
 
     def _fit_noise(self, rows: Tensor, z: Tensor) -> None:
-        """A full covariance, so that nuisance variation is noise. It is shrunk towards each code's own share."""
+        """A full covariance, so that nuisance variation is noise. It is shrunk towards white noise."""
         residual, whitener = self.decoder(z) - self.codes[rows], self.decoder.whitener
         n, c = residual.shape
         squares = (residual @ whitener).square().sum(1)
         weighted = (residual / noisiness_of(c * squares / squares.median(), c, 0).sqrt()[:, None]).double()
         covariance = weighted.T @ weighted / n
-        covariance.diagonal().add_((ISOTROPY + c / n) * covariance.diagonal().mean() + 1e-10)
+        # What a straight decoder misses lies in a few directions, and must not drown the faint latents in the others.
+        level = covariance.diagonal().mean() if self.decoder.width else torch.linalg.eigvalsh(covariance).median()
+        covariance.diagonal().add_((ISOTROPY + c / n) * level + 1e-10)
         whitener = torch.linalg.inv(torch.linalg.cholesky(covariance)).T.float()
         typical = (residual @ whitener).square().mean(1).median().clamp(min=1e-2)
         self.decoder.whitener.copy_(whitener / typical.sqrt())

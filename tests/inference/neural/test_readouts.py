@@ -15,7 +15,7 @@ from biols.errors import InputError
 from biols.inference import Posterior, fit
 from biols.inference.linear import read_linear
 from biols.inference.neural import fitting, measuring
-from biols.inference.neural.choice import assess
+from biols.inference.neural.choice import CURVED, assess, curvature
 from biols.metrics import expected_shd, mcc, shd
 from biols.settings import PosteriorSettings
 
@@ -140,6 +140,16 @@ def test_held_out_rows_tell_curved_readouts_from_straight_ones(kind, settings, c
     _, data = simulate(kind, seed=seed, nodes=5, sets=20, rows=100, **settings)
     x, values = torch.tensor(data.x), torch.tensor(data.values)
     assert assess(read_linear(x, values).features, values, expects_curves=False) == (curved, False)
+
+
+def test_curved_spare_sensors_leave_a_readout_linear():
+    _, data = simulate("linear", nodes=4, sets=20, readout_size=6)
+    x = torch.tensor(data.x)
+    x = torch.cat([x, x[:, :3].abs()], dim=1)
+    values = torch.tensor(data.values)
+    features = read_linear(x, values).features
+    assert curvature(features, 4) > CURVED
+    assert not any(assess(features, values, expects_curves=False))
 
 
 def test_auto_changes_its_mind_as_rows_are_added():
