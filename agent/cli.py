@@ -3,6 +3,7 @@
 import atexit
 import gc
 import logging
+import os
 import signal
 import sys
 import traceback
@@ -206,6 +207,7 @@ def ui(directory: Folder, port: Annotated[int, typer.Option(min=1, max=65535)] =
 
 
 def main() -> None:
+    os.environ.setdefault("OMP_WAIT_POLICY", "PASSIVE")  # torch's idle threads would spin against Ray and MLflow
     gc.set_threshold(RARE_COLLECTION)
     atexit.register(gc.freeze)  # spares the collection at exit
     notes = logging.getLogger("biols")

@@ -28,20 +28,22 @@ log = logging.getLogger(__name__)
 def choose_experiment(store: Store, setup: Setup, record: Record) -> Experiment:
     """The next experiment, given the pending ones. This stores nothing."""
     from biols.acquisition import choose
+    from biols.inference.devices import threads_for
 
     if reason := stopping.stop_reason(setup.config, record, setup.space):
         raise stopping.CampaignFinished(reason)
     number = len(record.asked) + 1
     rng = np.random.default_rng(derive_seed(setup.config.seed, Stream.CHOOSE, number))
     assert record.posterior is not None
-    design = choose(
-        setup.acquisition(),
-        setup.posterior(record.posterior),
-        setup.space,
-        pending=[store.proposal(record, pending) for pending in record.pending],
-        rng=rng,
-        budget=stopping.budget(setup.config, record),
-    )
+    with threads_for(len(record.names)):
+        design = choose(
+            setup.acquisition(),
+            setup.posterior(record.posterior),
+            setup.space,
+            pending=[store.proposal(record, pending) for pending in record.pending],
+            rng=rng,
+            budget=stopping.budget(setup.config, record),
+        )
     taken = {name_key(experiment.id) for experiment in record.experiments}
     id = unused_id(taken, (f"exp{later:03}" for later in itertools.count(number)))
     return Experiment(id, record.names, setup.space.draw(design, rng), design.reason)

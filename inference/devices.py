@@ -1,8 +1,13 @@
 """Where inference runs."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
+
 import torch
 
 from biols.errors import InputError
+
+MANY_VARIABLES, MANY_NUMBERS = 100, 2**24
 
 
 def resolve_device(name: str) -> torch.device:
@@ -10,6 +15,21 @@ def resolve_device(name: str) -> torch.device:
     if name == "cuda" and not torch.cuda.is_available():
         raise InputError('device is "cuda", but torch finds no CUDA device here. Use "cpu" or "auto".')
     return torch.device("cuda" if name != "cpu" and torch.cuda.is_available() else "cpu")
+
+
+@contextmanager
+def threads_for(variables: int = 0, numbers: int = 0) -> Iterator[None]:
+    """One thread, unless the problem is large.
+
+    A small one is thousands of tiny operations. Threads hardly speed those up, and on a busy machine each of them
+    waits for a thread that has lost its core, which makes a round tens of times slower.
+    """
+    threads = torch.get_num_threads()
+    torch.set_num_threads(threads if variables >= MANY_VARIABLES or numbers >= MANY_NUMBERS else 1)
+    try:
+        yield
+    finally:
+        torch.set_num_threads(threads)
 
 
 def eye(size: int, like: torch.Tensor) -> torch.Tensor:

@@ -8,6 +8,7 @@ from biols.dataset import Dataset
 from biols.design import Limits
 from biols.inference.collapsed import collapsed_posterior
 from biols.inference.describing import sound_rows
+from biols.inference.devices import threads_for
 from biols.inference.posterior import Posterior
 from biols.inference.priors import GraphPrior, with_earlier
 from biols.inference.problem import Problem
@@ -44,14 +45,15 @@ def fit(
     readout = previous.readout if previous else None
     readout = readout.encoder if isinstance(readout, DecoderReadout) else readout
     settled = sound_rows(previous, len(data)) > 0
-    reading = read(data, settings.readout, readout, seed, device, settled=settled) if len(data) else None
-    with torch.no_grad():
-        problem = Problem.of(data, reading, limits, device)
-        graph_prior = GraphPrior(knowledge, prior, Randomness(seed, device))
-        if method and reading:  # with no rows, both kinds are the prior
-            from biols.inference.variational.posterior import VariationalFit  # imports Pyro
+    with threads_for(len(data.names), data.x.size):
+        reading = read(data, settings.readout, readout, seed, device, settled=settled) if len(data) else None
+        with torch.no_grad():
+            problem = Problem.of(data, reading, limits, device)
+            graph_prior = GraphPrior(knowledge, prior, Randomness(seed, device))
+            if method and reading:  # with no rows, both kinds are the prior
+                from biols.inference.variational.posterior import VariationalFit  # imports Pyro
 
-            job = VariationalFit(data, problem, reading, method, settings.variational, prior, graph_prior, earlier)
-            with seeded(seed, device):
-                return job.posterior()
-        return collapsed_posterior(data.names, problem, reading, graph_prior, settings, previous)
+                job = VariationalFit(data, problem, reading, method, settings.variational, prior, graph_prior, earlier)
+                with seeded(seed, device):
+                    return job.posterior()
+            return collapsed_posterior(data.names, problem, reading, graph_prior, settings, previous)

@@ -279,3 +279,13 @@ def test_every_tensor_is_made_on_the_fits_device(world, play, kind):
     with torch.device("meta"):
         found = fit(data, previous=fit(data))
     assert found.to_bytes() == expected.to_bytes()
+
+
+def test_a_small_fit_is_the_same_at_any_thread_count_and_leaves_it_as_it_was(world, play):
+    data, before, results = play(world(nodes=4), each_once(4, 600)), torch.get_num_threads(), set()
+    for threads in (2, 1):
+        torch.set_num_threads(threads)
+        results.add(fit(data).to_bytes())
+        assert torch.get_num_threads() == threads
+    torch.set_num_threads(before)
+    assert len(results) == 1
