@@ -8,6 +8,7 @@ from torch import Tensor
 
 from biols.inference.neural.compression import evenly
 from biols.inference.neural.decoder import Decoder, least_squares
+from biols.inference.neural.guidance import counted, needs_guidance
 from biols.inference.neural.inversion import first_guess
 from biols.inference.neural.labels import Labels
 from biols.inference.neural.readouts import INVERSION_STEPS, MlpReadout
@@ -63,10 +64,13 @@ def train_afresh(
     trainer.fit_scm(core, trainer.z[core], sweeps=3)
     steps = _cold_steps(len(core), d) if curved else STRAIGHT_STEPS
     trainer.train(core, _schedule(trainer, steps, len(core), cold=True))
+    readout.known, readout.actuator = trainer.z[core], trainer.actuator
+    readout.guided.fill_(curved and needs_guidance(readout, trainer, core))
+    readout.known = trainer.z[:0]
     if len(core) < len(usable):
         known, trainer.z = trainer.z[core], first_guess(readout.decoder, code, trainer.z[core])
         trainer.z[core] = known
-        _polish(trainer, usable, int(POLISH * steps))
+        _polish(readout, trainer, int(POLISH * steps))
     return readout, trainer
 
 
@@ -79,12 +83,14 @@ def train_further(previous: MlpReadout, x: Tensor, labels: Labels, random: Rando
     trainer.fit_scm(earlier, z[earlier], sweeps=3)
     share = min(max(1 - len(readout.known) / len(x), WARM_SHARES[0]), WARM_SHARES[1])
     steps = math.ceil(share * (_cold_steps(len(x), z.shape[1]) if readout.curved else STRAIGHT_STEPS))
-    _polish(trainer, (~held_out(len(x), x.device)).nonzero()[:, 0], steps, first_new=len(readout.known))
+    _polish(readout, trainer, steps)
     return readout, trainer
 
 
-def _polish(trainer: Trainer, usable: Tensor, steps: int, first_new: int = 0) -> None:
-    """Train on the rows from `first_new` on, whose latents are only guessed so far, and a sample of the rest."""
+def _polish(readout: MlpReadout, trainer: Trainer, steps: int) -> None:
+    """Train on the rows that `readout` has not read yet, whose latents are only guesses, and a sample of the rest."""
+    is_usable = ~held_out(len(trainer.z), trainer.z.device) & (counted(trainer.values) | ~readout.guided)
+    usable, first_new = is_usable.nonzero()[:, 0], len(readout.known)
     is_new = usable >= first_new
     size = min(MOST_TRAINING_ROWS, 48 * steps + (1024 if first_new else 4096))
     ranking = trainer.random.uniform(len(usable)) - is_new * float(is_new.sum() < size / 2)

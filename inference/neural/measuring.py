@@ -8,13 +8,13 @@ from biols.inference.neural.compression import NUMBERS_AT_ONCE, evenly
 from biols.inference.neural.dense_scm import fit_mechanisms, free_scatters
 from biols.inference.neural.errors import sag_variance, scale_error, systematic_variance
 from biols.inference.neural.fitting import held_out
+from biols.inference.neural.guidance import ROWS_AT_ONCE, counted, read_guided
 from biols.inference.neural.inversion import first_guess
 from biols.inference.neural.readouts import MlpReadout
 from biols.inference.neural.saturation import find_limits
 from biols.inference.neural.training import Trainer
 from biols.inference.readout import Reading
 
-ROWS_AT_ONCE = 4096
 MARGIN = 2.5
 """In reading errors."""
 IMPUTED_SHARE = 1 / 16
@@ -22,19 +22,14 @@ IMPUTED_SHARE = 1 / 16
 
 
 def take_reading(readout: MlpReadout, trainer: Trainer, x: Tensor) -> Reading:
-    """Completes `readout` with what it needs to read new rows.
-
-    Rows are read without their set values, so that reading those back remains a test of the readout and the clamps.
-    """
-    values, earlier = trainer.values, readout.known
-    is_free = values.isnan()
+    """Completes `readout` with what it needs to read new rows."""
+    values, earlier, is_guided = trainer.values, readout.known, bool(readout.guided)
     readout.known, readout.actuator = first_guess(readout.decoder, trainer.codes, trainer.z), trainer.actuator
-    parts = map(readout.locate, trainer.codes.split(ROWS_AT_ONCE), readout.known.split(ROWS_AT_ONCE))
-    z, variance, noisiness = map(
-        torch.cat, zip(*((part.mode, part.variance(), part.noisiness) for part in parts), strict=True)
-    )
+    z, variance, noisiness = read_guided(trainer) if is_guided else _read_alone(readout, trainer.codes)
+    counts, unseen = counted(values) | (not is_guided), held_out(len(x), x.device)
+    is_free = values.isnan() & counts[:, None]
     stated = (variance * is_free).sum(0) / is_free.sum(0).clamp(min=1)
-    systematic = systematic_variance(stated, z - values, variance, noisiness, held_out(len(x), x.device))
+    systematic = systematic_variance(stated, *(each[counts] for each in (z - values, variance, noisiness, unseen)))
     if readout.curved:
         systematic += sag_variance(z, values, readout.ranged)
 
@@ -48,13 +43,21 @@ def take_reading(readout: MlpReadout, trainer: Trainer, x: Tensor) -> Reading:
     return Reading(
         readout,
         features,
-        noise=torch.diag(stated * readout.unit.square()),
+        weights=counts.double() if is_guided else None,
+        # A guided draw errs as the SCM's own noise would, which fakes no edge.
+        noise=torch.diag(stated * readout.unit.square() * (not is_guided)),
         # The sampler gives a variable whose scale is unknown a deviation of one.
         error=torch.where(readout.ranged, readout.unit * error, error / z.std(0)),
         scale_error=scale_error(systematic.sqrt(), z, values).double() if readout.curved else None,
         visible_low=readout.centre + readout.unit * readout.low,
         visible_high=readout.centre + readout.unit * readout.high,
     )
+
+
+def _read_alone(readout: MlpReadout, codes: Tensor) -> tuple[Tensor, ...]:
+    """As `read_guided`, but without the set values, so that reading those back tests the readout and the clamps."""
+    parts = map(readout.locate, codes.split(ROWS_AT_ONCE), readout.known.split(ROWS_AT_ONCE))
+    return tuple(map(torch.cat, zip(*((part.mode, part.variance(), part.noisiness) for part in parts), strict=True)))
 
 
 def _fill_in_saturated(readout: MlpReadout, trainer: Trainer, z: Tensor, earlier: Tensor) -> tuple[Tensor, Tensor]:

@@ -28,6 +28,8 @@ class MlpReadout(Readout):
     """`(d,)` whether set values name the latent. The others only span what is left."""
     ranged: Tensor
     """`(d,)` whether they differ, and so give its sign and scale."""
+    guided: Tensor
+    """Whether rows are read with their set values, because the readout alone leaves the latents too vague."""
     actuator: Tensor
     low: Tensor
     high: Tensor
@@ -52,6 +54,7 @@ class MlpReadout(Readout):
             self.register_buffer(name, torch.full((latents,), value))
         for name in ("labelled", "ranged"):
             self.register_buffer(name, torch.zeros(latents, dtype=torch.bool))
+        self.register_buffer("guided", torch.tensor(False))
         self.register_buffer("resting", torch.zeros(latents + 2, latents))
         self.register_buffer("known", torch.zeros(rows, latents))
         self.register_buffer("noise", torch.zeros(shape, dtype=torch.float64))
@@ -96,7 +99,7 @@ class MlpReadout(Readout):
         d = len(self.unit)
         everywhere = torch.ones_like(self.known[:, :1], dtype=torch.bool)
         overall = fit_mechanisms(free_scatters(self.known, everywhere).expand(d, -1, -1), list(range(d)))
-        vague = overall._replace(noise=VAGUENESS * overall.noise)
+        vague = overall._replace(noise=overall.noise * (1.0 if self.guided else VAGUENESS))
         unset = torch.full_like(start, torch.nan)
         return invert(
             self.decoder, codes, start, lambda rows: IntervenedSCM(vague, unset[rows], self.actuator), INVERSION_STEPS
