@@ -60,7 +60,7 @@ def pictures():
 def test_a_curved_readout_gives_the_graph_and_the_latents_of_new_rows(vectors):
     posterior, truth = vectors.earlier, vectors.environment.truth
     x, z = fresh_rows(vectors.environment)
-    assert posterior.readout.kind == "mlp" and posterior.readout.curved
+    assert posterior.readout.kind == "mlp" and posterior.readout.curved and not posterior.readout.guided
     assert errors(posterior, vectors.environment) < 0.5
     assert mcc(posterior.latents(vectors.export(x)), z) > 0.97
     np.testing.assert_allclose(posterior.mean_weights(), truth.weights, atol=0.25)
