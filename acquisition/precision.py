@@ -50,7 +50,7 @@ class EdgePrecision:
         self.source, self.child, self.stake = _sample_edges(stakes, len(draws), rng)
         self.noise = posterior.noise.median(0).values
         self.offset_variance = evidence.offsets[self.child]
-        self.free_rows = evidence.free_rows[self.child]
+        self.free_rows = evidence.free_rows[self.child].clamp(min=1e-9)  # a design may also add none that count
 
         parents = (posterior.probabilities > LIKELY_PARENT).T[self.child] & identified(posterior)
         self.mix = torch.eye(len(stakes)).to(stakes)[self.source]

@@ -125,6 +125,15 @@ def test_keeps_other_variables_out_of_saturation(posterior, scm, space, warning)
     assert saturated_share(**warned) < 0.3
 
 
+@pytest.mark.parametrize("kind", ["information_gain", "effect"])
+def test_chooses_when_no_row_is_free_and_none_would_count(lab, space, kind):
+    all_set = lab.posterior(lab.run([lab.setting("abcde")] * 2))
+    evidence = dataclasses.replace(all_set.evidence, visible_low=torch.full((5,), 1e3).double())
+    state = dataclasses.replace(all_set, evidence=evidence)
+    acquisition = make_acquisition(kind, {"target": "c"} if kind == "effect" else {})
+    assert choose(acquisition, state, space, rng=np.random.default_rng(0)).reason
+
+
 def test_the_choice_does_not_depend_on_units(lab, opening_data, space):
     unit, origin = np.array([1e-4, 1, 1e5, 3, 1]), np.array([0, 1e6, 0, -40, 0])
     rescaled = dataclasses.replace(opening_data, values=opening_data.values * unit + origin)
