@@ -91,8 +91,7 @@ FIGURES = {
         "Run times, with 100 pairs a set",
         Cell(),
         {"nodes": (15, 20, 25, 30, 40, 50), "sets": (40, 60, 80, 100, 120), "method": ("epochs", "default")},
-        "method",
-        ("minutes",),
+        metrics=("minutes",),
     ),
     "low-noise": Figure(
         "Five nodes, noise from 1 to 2",

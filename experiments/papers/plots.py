@@ -54,7 +54,7 @@ def _scores(figure: Figure, found: Found) -> drawing.Figure:
                 _lines(axes, panel[metric], colours, along, metric)
             axes.set(title=title, ylabel=NAMES[metric])
             handles |= {label: handle for handle, label in zip(*axes.get_legend_handles_labels(), strict=True)}
-    canvas.legend(list(handles.values()), list(handles), loc="outside lower center", ncols=min(len(handles), 4))
+    canvas.legend(list(handles.values()), list(handles), loc="outside lower center", ncols=2 * len(figure.metrics))
     return canvas
 
 
