@@ -21,6 +21,7 @@ from biols.environments.sampling import random_experiments
 from biols.files import read_data
 from biols.inference import Posterior, fit
 from biols.metrics import expected_shd, mcc, shd
+from biols.settings import PosteriorSettings
 
 SET_ROWS = 100
 DEVIATION = {"mlp": 2, "chemistry": 1}
@@ -125,16 +126,25 @@ def mlp_loop(options: argparse.Namespace) -> None:
     run_campaigns("mlp", 10, options.seeds)
 
 
-def calibration(options: argparse.Namespace) -> None:
-    """mlp, 10 nodes, ER-1 and ER-2 in turn, weights from 0.05; 1,000 rows in 20 random target sets."""
+def calibrate(readout: str, count: int, kind: str, **settings: int) -> None:
+    """10 nodes, ER-1 and ER-2 in turn, weights from 0.05; 1,000 rows in 20 random target sets."""
     results = []
-    for seed in seeds(options.worlds):
-        environment = world(seed, kind="mlp", nodes=10, degree=1 + seed % 2, weights=(0.05, 2))
-        data = random_experiments(environment, sets=20, rows=50, deviation=2, seed=seed, observational=0)
-        results.append((fit(data, seed=seed), environment.truth))
-        if len(results) % 10 == 0 or len(results) == options.worlds:
+    for seed in seeds(count):
+        environment = world(seed, kind=kind, nodes=10, degree=1 + seed % 2, weights=(0.05, 2), **settings)
+        data = random_experiments(environment, sets=20, rows=50, deviation=DEVIATION[kind], seed=seed, observational=0)
+        results.append((fit(data, settings=PosteriorSettings(readout=readout), seed=seed), environment.truth))
+        if len(results) % 5 == 0 or len(results) == count:
             print(f"{len(results)} worlds, {memory()}:", flush=True)
             report_calibration(results)
+
+
+def mlp_calibration(options: argparse.Namespace) -> None:
+    calibrate("auto", options.worlds, "mlp")
+
+
+def conv_calibration(options: argparse.Namespace) -> None:
+    """`auto` would read the worlds that do not saturate linearly."""
+    calibrate("conv", options.worlds, "chemistry", readout_size=24)
 
 
 def warm(options: argparse.Namespace) -> None:
@@ -172,7 +182,8 @@ def pictures(options: argparse.Namespace) -> None:
 
 
 if __name__ == "__main__":
-    functions = (table, large, scarce, reference, chemistry_loop, mlp_loop, calibration, warm, pictures)
+    functions = [table, large, scarce, reference, chemistry_loop, mlp_loop]
+    functions += [mlp_calibration, conv_calibration, warm, pictures]
     parts = {part.__name__: part for part in functions}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("parts", nargs="*", default=["table", "scarce"], help=", ".join(parts))
