@@ -42,6 +42,12 @@ def sag_variance(z: Tensor, values: Tensor, ranged: Tensor) -> Tensor:
     return SAG**2 * between_levels.where(ranged, z.var(0))
 
 
+def attenuation(noise_variance: Tensor, values: Tensor) -> Tensor:
+    """`(d,)` the share by which noise in a set variable's reading flattens the slopes on it."""
+    span = (values - values.nanmean(0)).square().nanmean(0)
+    return (noise_variance / (noise_variance + span)).where(span > 0, 0.0)
+
+
 def scale_error(error: Tensor, z: Tensor, values: Tensor) -> Tensor:
     """`(d,)` relative error in the scale of each latent where it is left alone, which only its set values fix."""
     centre = values.nanmean(0)

@@ -6,7 +6,7 @@ from torch import Tensor
 from biols.inference.neural.censoring import Censored
 from biols.inference.neural.compression import NUMBERS_AT_ONCE, evenly
 from biols.inference.neural.dense_scm import fit_mechanisms, free_scatters
-from biols.inference.neural.errors import sag_variance, scale_error, systematic_variance
+from biols.inference.neural.errors import attenuation, sag_variance, scale_error, systematic_variance
 from biols.inference.neural.fitting import held_out
 from biols.inference.neural.guidance import ROWS_AT_ONCE, counted, read_guided
 from biols.inference.neural.inversion import first_guess
@@ -40,15 +40,17 @@ def take_reading(readout: MlpReadout, trainer: Trainer, x: Tensor) -> Reading:
         readout.noise = (evenly(x, most) - readout.decode(evenly(features, most))).square().mean(0).sqrt()
 
     error = (systematic + IMPUTED_SHARE * imputed).sqrt()
+    # A guided draw errs as the SCM's own noise would, which fakes no edge and flattens no slope.
+    noise = stated * (not is_guided)
+    bend = scale_error(systematic.sqrt(), z, values) * readout.curved
     return Reading(
         readout,
         features,
         weights=counts.double() if is_guided else None,
-        # A guided draw errs as the SCM's own noise would, which fakes no edge.
-        noise=torch.diag(stated * readout.unit.square() * (not is_guided)),
+        noise=torch.diag(noise * readout.unit.square()),
         # The sampler gives a variable whose scale is unknown a deviation of one.
         error=torch.where(readout.ranged, readout.unit * error, error / z.std(0)),
-        scale_error=scale_error(systematic.sqrt(), z, values).double() if readout.curved else None,
+        scale_error=bend.hypot(attenuation(noise, values)).double(),
         visible_low=readout.centre + readout.unit * readout.low,
         visible_high=readout.centre + readout.unit * readout.high,
     )

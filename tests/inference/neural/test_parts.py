@@ -13,7 +13,7 @@ from biols.inference.neural.censoring import Censored
 from biols.inference.neural.compression import Compression, ConvolutionalCompression, evenly
 from biols.inference.neural.decoder import Decoder, affine
 from biols.inference.neural.dense_scm import fit_mechanisms, free_scatters, improve_order
-from biols.inference.neural.errors import SAG, sag_variance, scale_error, systematic_variance
+from biols.inference.neural.errors import SAG, attenuation, sag_variance, scale_error, systematic_variance
 from biols.inference.neural.inversion import invert
 from biols.inference.neural.labels import Labels
 from biols.inference.neural.saturation import find_limits
@@ -186,6 +186,12 @@ def test_a_scale_is_less_sure_far_beyond_the_set_values():
     values = torch.tensor([[-1, -1, NAN], [1, 1, NAN], [NAN, NAN, NAN]])
     near, far, never_set = scale_error(torch.ones(3), torch.tensor([[1.0, 20.0, 1.0]]).expand(3, -1), values)
     assert never_set == 0 < 4 * near < far
+
+
+def test_attenuation_is_what_noise_does_to_a_slope(random):
+    values = 2 * random.normal(20000, 1)
+    slope = stats.linregress((values + random.normal(20000, 1))[:, 0], values[:, 0]).slope
+    assert float(attenuation(torch.ones(1), values)) == pytest.approx(1 - slope, abs=0.01)
 
 
 def test_a_knock_out_names_a_latent_only_where_its_rivals_vary():
