@@ -55,7 +55,7 @@ class Residuals:
     def __init__(self, fitted: Fitted) -> None:
         self.experiment = fitted.rows.experiment
         self.experiments = fitted.rows.experiments
-        self.free = (~fitted.rows.targets & fitted.visible).double()
+        self.free = (~fitted.rows.targets & fitted.visible & (fitted.rows.weights > 0)[:, None]).double()
         self.counts = self.by_experiment(self.free)
         self.freedom = (self.counts - 1).clamp(min=0).sum(0)
         self.row_weights = fitted.rows.weights[:, None]
