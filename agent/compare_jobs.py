@@ -74,19 +74,15 @@ class Job:
         return hashlib.sha256(json.dumps([version("biols"), self.identity()], sort_keys=True).encode()).hexdigest()[:16]
 
     def __call__(self) -> list[Round]:
-        import torch
+        from biols.inference.devices import threads_for
 
-        threads = torch.get_num_threads()
-        torch.set_num_threads(1)  # as on a Ray worker; sums depend on the count, and so would the whole campaign
-        try:
-            with tempfile.TemporaryDirectory(prefix="biols-") as scratch:
-                changes = {key: parcel.unpacked(Path(scratch, key)) for key, parcel in self.parcels.items()}
-                keys = {"environment.host": "local", "acquisition.options": self.config.acquisition.options}
-                campaign = Campaign.create(Path(scratch, "run"), self.config, changes=changes | keys, outputs=False)
-                campaign.run()
-                return campaign.rounds
-        finally:
-            torch.set_num_threads(threads)
+        # One thread, as on a Ray worker: sums depend on the count, and so would the whole campaign.
+        with threads_for(), tempfile.TemporaryDirectory(prefix="biols-") as scratch:
+            changes = {key: parcel.unpacked(Path(scratch, key)) for key, parcel in self.parcels.items()}
+            keys = {"environment.host": "local", "acquisition.options": self.config.acquisition.options}
+            campaign = Campaign.create(Path(scratch, "run"), self.config, changes=changes | keys, outputs=False)
+            campaign.run()
+            return campaign.rounds
 
 
 def _with_imports(plugin: Path) -> list[Path]:
