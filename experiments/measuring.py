@@ -1,6 +1,5 @@
 """Time and peak memory of the command line, and worlds to measure on."""
 
-import os
 import subprocess
 import sys
 import tempfile
@@ -29,17 +28,22 @@ class Cost(NamedTuple):
         return f"{self.seconds:.2f} s, {self.megabytes:.0f} MB"
 
 
+LAUNCHER = """
+import resource, subprocess, sys, time
+started = time.perf_counter()
+subprocess.run(sys.argv[1:], stdout=sys.stderr, check=True)
+print(time.perf_counter() - started, resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss / 1024)
+"""
+"""A process counts its parent's memory in its own peak, so a small parent stands between."""
+
+
 def biols(*arguments: object) -> Cost:
     """Run the command line. The memory is the peak of its largest process."""
-    started = time.perf_counter()
-    with tempfile.TemporaryFile() as output:
-        command = [sys.executable, "-m", "biols.agent", *map(str, arguments)]
-        process = subprocess.Popen(command, stdout=output, stderr=output)
-        _, status, usage = os.wait4(process.pid, 0)
-        if status:
-            output.seek(0)
-            raise RuntimeError(output.read().decode())
-    return Cost(time.perf_counter() - started, usage.ru_maxrss / 1024)
+    command = [sys.executable, "-c", LAUNCHER, sys.executable, "-m", "biols.agent", *map(str, arguments)]
+    ended = subprocess.run(command, capture_output=True, text=True)
+    if ended.returncode:
+        raise RuntimeError(ended.stderr)
+    return Cost(*map(float, ended.stdout.split()))
 
 
 def world(seed: int, **settings: Any) -> Environment:

@@ -12,7 +12,6 @@ from measuring import FIRST_SEED, biols, lab, round_seconds, save, thesis_data, 
 from biols.acquisition import choose, make_acquisition
 from biols.agent import Campaign
 from biols.dataset import Dataset
-from biols.environments.sampling import random_experiments
 from biols.inference import fit
 from biols.metrics import shd
 
@@ -115,29 +114,13 @@ def scale(scratch: Path) -> None:
     print(f"SHD {errors} on {truth.sum()} edges; {seconds:.0f} s, {peak_gigabytes():.1f} GB")
 
 
-def images(scratch: Path) -> None:
-    """50,000 chemistry images, enlarged to 128 x 128 and held as bytes."""
-    environment = world(FIRST_SEED, kind="chemistry", nodes=5)
-    pixel = np.arange(128) * 50 // 128
-    x, values = np.empty((50_000, 128, 128, 1), np.uint8), np.empty((50_000, 5))
-    for part in range(25):
-        data, rows = (
-            random_experiments(environment, sets=10, rows=100, deviation=1, seed=part),
-            slice(2000 * part, 2000 * (part + 1)),
-        )
-        x[rows], values[rows] = data.x.clip(0, 255).round().astype(np.uint8)[:, pixel][:, :, pixel], data.values
-    seconds, posterior = timed(lambda: fit(Dataset.of(x, values)))
-    errors = shd(posterior.edge_probabilities() > 0.5, environment.truth.adjacency)
-    print(f"SHD {errors}; {seconds:.0f} s, {peak_gigabytes():.1f} GB, of which the images are {x.nbytes / 2**30:.1f}")
-
-
 def peak_gigabytes() -> float:
     return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 2**20
 
 
 if __name__ == "__main__":
     usual = (peer, rounds, readouts, acquisitions, commands, services)
-    parts = {part.__name__: part for part in (*usual, scale, images)}
+    parts = {part.__name__: part for part in (*usual, scale)}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("parts", nargs="*", default=[part.__name__ for part in usual], help=", ".join(parts))
     chosen = parser.parse_args().parts
