@@ -15,6 +15,7 @@ import pytest
 
 from biols.agent import Campaign
 from biols.errors import InputError
+from biols.inference import Posterior
 
 ROOT = Path(__file__).parents[2]
 STORED = Path(__file__).with_name("stored")
@@ -124,3 +125,11 @@ def test_a_campaign_stored_in_format_1_goes_on(tmp_path, measure):
     assert campaign.rounds[-1]["samples"] == 120
     assert np.argwhere(campaign.posterior.edge_probabilities() > 0.5).tolist() == [[0, 1], [1, 2]]
     assert campaign.ask().id == "exp006"
+
+
+@pytest.mark.parametrize("name", ["mlp", "conv", "algorithm4"])
+def test_a_readout_stored_in_format_1_reads_as_it_did(name):
+    stored = np.load(STORED / f"format1-{name}.npz")
+    posterior = Posterior.from_bytes(stored["posterior"].tobytes())
+    assert posterior.latents(stored["x"]) == pytest.approx(stored["z"], abs=0.01)
+    assert posterior.decode(stored["z"]) == pytest.approx(stored["decoded"], rel=0.001, abs=0.01)

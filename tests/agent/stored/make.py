@@ -1,4 +1,4 @@
-"""Store a small campaign in today's format, for later releases to open: `python tests/agent/stored/make.py`.
+"""Store a campaign and posteriors in today's format, for later releases to open: `python tests/agent/stored/make.py`.
 
 Run it when the format's number rises. The folder of a released format must never change.
 """
@@ -7,8 +7,14 @@ import runpy
 import shutil
 from pathlib import Path
 
+import numpy as np
+
 from biols.agent import Campaign
 from biols.agent.record import FORMAT
+from biols.environments import EnvironmentSettings, make_environment
+from biols.environments.sampling import random_experiments
+from biols.inference import fit
+from biols.settings import PosteriorSettings, PriorSettings
 
 HERE = Path(__file__).parent
 measure = runpy.run_path(str(HERE.parent / "conftest.py"))["instrument"]
@@ -28,3 +34,16 @@ for seed in range(4):
     campaign.tell(experiment.id, measure(experiment.values, seed))
 campaign.withdraw(experiment.id)
 campaign.ask()
+
+variational = {"kind": "variational", "readout": "linear", "variational": {"steps": 20}}
+for name, kind, settings in [
+    ("mlp", "mlp", {"readout": "mlp"}),
+    ("conv", "chemistry", {"readout": "conv"}),
+    ("algorithm4", "linear", variational),
+]:
+    world = make_environment(EnvironmentSettings(kind=kind, nodes=2, readout_size=12), seed=0)
+    data = random_experiments(world, sets=6, rows=30, deviation=1, seed=0)
+    posterior = fit(data, settings=PosteriorSettings(chains=4, **settings), prior=PriorSettings(fixed_order=data.names))
+    x, stored = data.x[:3], np.frombuffer(posterior.to_bytes(), np.uint8)
+    z = posterior.latents(x)
+    np.savez_compressed(HERE / f"format{FORMAT}-{name}.npz", posterior=stored, x=x, z=z, decoded=posterior.decode(z))
