@@ -19,7 +19,7 @@ def gather(
     probability, weight_sum, square_sum = torch.zeros(3, *seen.shape, dtype=torch.float64, device=seen.device)
     inclusion = torch.zeros_like(probability)
     for draw in draws:
-        probability += (draw.probability * _chance_direct(draw.log_odds, sampler.visible)).mean(0) / len(draws)
+        probability += (draw.probability * _chance_direct(draw.log_odds, sampler)).mean(0) / len(draws)
         share = draw.probability + 1e-30  # an edge that no order allows still has a weight, given that it exists
         inclusion += share.sum(0)
         weight_sum += (share * draw.edges.mean).sum(0)
@@ -54,14 +54,15 @@ def _complete(sampler: Sampler, draw: Draw) -> tuple[Tensor, Tensor, Tensor]:
     """Give the edges of unidentified variables weights from the prior, and drop those that they might account for."""
     random = sampler.random
     from_prior = random.normal(*draw.weights.shape) * draw.noise[:, :, None] / draw.ridge[:, None, :].sqrt()
-    is_direct = random.bernoulli(_chance_direct(draw.log_odds, sampler.visible))
+    is_direct = random.bernoulli(_chance_direct(draw.log_odds, sampler))
     return draw.order, torch.where(sampler.seen, draw.weights, from_prior) * (draw.parents & is_direct), draw.noise
 
 
-def _chance_direct(log_odds: Tensor, visible: Tensor) -> Tensor:
+def _chance_direct(log_odds: Tensor, sampler: Sampler) -> Tensor:
     """The chance that a dependence between identified variables is an edge, not a path through a hidden one."""
+    visible = sampler.visible
     rate = log_odds.sigmoid() * ~visible
     incoming = (log_odds.sigmoid() * ~visible[:, None]).maximum(rate.mT)
     detour_odds = rate @ incoming
     chance = (log_odds - detour_odds.clamp(min=1e-300).log()).sigmoid()
-    return torch.where(visible & visible[:, None], chance, 1.0)
+    return torch.where(sampler.tested, chance, 1.0)

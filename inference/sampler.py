@@ -54,10 +54,13 @@ class Sampler:
         chains = len(encoders.matrix)
         self.order, self.parents = start or (prior.first_order(chains), prior.required.expand(chains, -1, -1))
         self.freedom = summary.free.freedom * self.visible
+        self.tested = self.seen & (self.freedom > 0)[:, None]
+        """The edges that the data speaks of. The others come from the prior, and must not teach it its own rate."""
+        self.learns_ridge = self.tested.any(0)  # with no data, the ridge's own prior gives weights of any size
         self.offsets = torch.zeros_like(spread)
         self.free_scatter = summary.free.scatter(self.offsets) * self.visible[:, None, None]
         self._refresh_typical()
-        self.ridge = (spread.square() * torch.where(self.visible, 1e-4, PRIOR_ROWS)).repeat(chains, 1)
+        self.ridge = (spread.square() * torch.where(self.learns_ridge, 1e-4, PRIOR_ROWS)).repeat(chains, 1)
         self.dip_width = spread.new_full((chains,), WIDTHS[0])
         for _ in range(3):
             self._redraw_mechanisms(self._scores())
@@ -156,6 +159,6 @@ class Sampler:
         shape = (1 + PRIOR_ROWS + edges.sum(1) + edges.sum(2)) / 2
         precision = self.noise.pow(-2) + (self.weights / self.noise[..., None]).square().sum(1)
         ridge = self.random.gamma(shape.double(), (self.spread.pow(-2) + precision) / 2)
-        self.ridge = torch.where(self.visible, ridge.maximum(1e-10 * self.spread.square()), self.ridge)
-        terms = self.prior.draw_terms(self.parents, earlier_than(self.order) & self.seen)
+        self.ridge = torch.where(self.learns_ridge, ridge.maximum(1e-10 * self.spread.square()), self.ridge)
+        terms = self.prior.draw_terms(self.parents, earlier_than(self.order) & self.tested)
         self.terms = GraphTerms(*terms, self.prior.order_weights)

@@ -289,3 +289,10 @@ def test_a_small_fit_is_the_same_at_any_thread_count_and_leaves_it_as_it_was(wor
         assert torch.get_num_threads() == threads
     torch.set_num_threads(before)
     assert len(results) == 1
+
+
+def test_variables_that_were_never_left_alone_do_not_lower_the_edge_rate(world, play):
+    environment = world(nodes=40, readout_size=60)
+    prior = fit(Dataset.empty(environment.names)).edge_probabilities().sum()
+    found = fit(play(environment, [(list(range(30)), 120, 10)])).edge_probabilities().sum()
+    assert found > 0.6 * prior
