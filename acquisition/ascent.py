@@ -5,6 +5,8 @@ from collections.abc import Callable
 import torch
 from torch import Tensor
 
+from biols.inference.devices import eye
+
 NUDGE = 1e-3
 
 
@@ -14,7 +16,7 @@ def ascend(function: Callable[[Tensor], Tensor], point: Tensor, low: Tensor, hig
     Each line search is one batch of step lengths. The optimisers of torch and scipy instead ask the host after every
     trial whether to go on.
     """
-    identity = torch.eye(len(point), dtype=point.dtype, device=point.device)
+    identity = eye(len(point), point)
     lengths = torch.cat([point.new_zeros(1), 2.0 ** torch.arange(-6, 5, device=point.device)])[:, None]
     point = point.clamp(low, high)
     for step in range(steps):

@@ -12,6 +12,7 @@ from biols.acquisition.opening import AfterOpening
 from biols.acquisition.response import spread_draws, total_effects
 from biols.acquisition.search import QUICK
 from biols.design import DesignSpace
+from biols.inference.devices import eye
 
 if TYPE_CHECKING:
     from biols.inference import Posterior
@@ -55,7 +56,7 @@ class Bald(AfterOpening):
         targets, mean, deviation = (field[part, None] for field in (designs.targets, designs.mean, designs.deviation))
         centre, spread = mean.where(targets, self.intercept), deviation.where(targets, self.noise)
         z = (centre[:, :, None] + spread[:, :, None] * shocks) @ total_effects(self.weights * ~targets[:, None])
-        standardise = (torch.eye(z.shape[-1]).to(z) - self.weights) / self.noise[:, None]
+        standardise = (eye(z.shape[-1], z) - self.weights) / self.noise[:, None]
         residuals = torch.einsum("cani,bij->canbj", z, standardise) - self.intercept / self.noise
         in_design = torch.arange(z.shape[2], device=z.device) < designs.rows[part, None]
         squares = torch.einsum("canbj,cn->cabj", residuals.square(), in_design.double())

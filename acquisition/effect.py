@@ -17,6 +17,7 @@ from biols.acquisition.validation import variable_index
 from biols.acquisition.visibility import Visibility
 from biols.design import DesignSpace
 from biols.errors import InputError
+from biols.inference.devices import eye
 
 if TYPE_CHECKING:
     from biols.inference import Posterior
@@ -48,7 +49,7 @@ class Effect(AfterOpening):
         total = total_effects(posterior.weights * answerable)
         paths, squares = total.mean(0), total.square().mean(0)
         sources = torch.as_tensor((space.high - space.low) ** 2).to(total) + posterior.scale**2
-        sources = sources if self.source_index is None else torch.eye(len(known)).to(total)[self.source_index]
+        sources = sources if self.source_index is None else eye(len(known), total)[self.source_index]
         sources[self.target_index] = 0
         onward, likely = squares[:, self.target_index], answerable & (posterior.probabilities > LIKELY_PARENT)
 

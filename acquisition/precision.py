@@ -9,6 +9,7 @@ from torch import Tensor
 from biols.acquisition.designs import Designs, slots_of
 from biols.acquisition.response import Response, spread_draws
 from biols.acquisition.unidentified import identified
+from biols.inference.devices import eye
 
 if TYPE_CHECKING:
     from biols.inference import Posterior
@@ -53,7 +54,7 @@ class EdgePrecision:
         self.free_rows = evidence.free_rows[self.child].clamp(min=1e-9)  # a design may also add none that count
 
         parents = (posterior.probabilities > LIKELY_PARENT).T[self.child] & identified(posterior)
-        self.mix = torch.eye(len(stakes)).to(stakes)[self.source]
+        self.mix = eye(len(stakes), stakes)[self.source]
         """`(m, d)`: each quantity is the child's weights times this."""
         if paths is not None:
             through_parents = paths[self.source] * parents

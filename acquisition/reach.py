@@ -3,7 +3,6 @@
 import math
 from typing import TYPE_CHECKING, Annotated
 
-import torch
 from pydantic import Field, FiniteFloat, validate_call
 from torch import Tensor
 
@@ -13,6 +12,7 @@ from biols.acquisition.reasons import listed
 from biols.acquisition.response import Response, spread_draws
 from biols.acquisition.validation import variable_index
 from biols.design import DesignSpace
+from biols.inference.devices import eye
 
 if TYPE_CHECKING:
     from biols.inference import Posterior
@@ -36,7 +36,7 @@ class Reach(AfterOpening):
 
     def prepare(self, posterior: "Posterior", space: DesignSpace) -> None:
         self.wanted = posterior.scale.new_tensor(list(self.values.values()))
-        contrasts = torch.eye(len(space.names)).to(self.wanted)[:, self.goals]
+        contrasts = eye(len(space.names), self.wanted)[:, self.goals]
         self.response = Response(posterior, spread_draws(posterior, DRAWS), contrasts)
 
     def score(self, posterior: "Posterior", designs: Designs) -> Tensor:

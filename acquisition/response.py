@@ -6,6 +6,7 @@ import torch
 from torch import Tensor
 
 from biols.acquisition.designs import Designs
+from biols.inference.devices import eye
 
 if TYPE_CHECKING:
     from biols.inference import Posterior
@@ -19,7 +20,7 @@ def spread_draws(posterior: "Posterior", count: int) -> Tensor:
 
 def total_effects(weights: Tensor) -> Tensor:
     """`(I - W)^-1`: how far each target moves per unit of each source."""
-    return torch.linalg.inv_ex(torch.eye(weights.shape[-1]).to(weights) - weights).inverse
+    return torch.linalg.inv_ex(eye(weights.shape[-1], weights) - weights).inverse
 
 
 class Response:

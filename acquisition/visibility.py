@@ -10,6 +10,7 @@ from biols.acquisition.designs import Designs, Snapping
 from biols.acquisition.legibility import may_saturate
 from biols.acquisition.response import Response, spread_draws
 from biols.acquisition.unidentified import identified
+from biols.inference.devices import eye
 
 if TYPE_CHECKING:
     from biols.inference import Posterior
@@ -37,7 +38,7 @@ class Visibility:
         self.snapping = snapping
         # The edges of a variable that is not identified are prior draws, which say nothing of where others will land.
         weights = posterior.weights * (self.known & self.known[:, None])
-        identity = torch.eye(len(self.known)).to(weights)
+        identity = eye(len(self.known), weights)
         self.response = Response(
             dataclasses.replace(posterior, weights=weights),
             spread_draws(posterior, CAREFUL_DRAWS if is_careful else DRAWS),

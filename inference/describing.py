@@ -10,6 +10,7 @@ from torch import Tensor
 from biols.findings import Check, Verdict
 from biols.inference.checks import Fitted, run_checks
 from biols.inference.identification import SPARE_ROWS
+from biols.inference.moments import Rows
 from biols.inference.posterior import Evidence, LatentMap, Posterior
 from biols.inference.problem import Problem
 from biols.inference.readout import Reading
@@ -28,9 +29,8 @@ class Latents:
     encoder: Tensor
     centre: Tensor
 
-    @cached_property
-    def z(self) -> Tensor:
-        return torch.addmm(self.centre, self.problem.rows.features, self.encoder)
+    def of(self, rows: Rows) -> Tensor:
+        return torch.addmm(self.centre, rows.features, self.encoder)
 
     @cached_property
     def misreading(self) -> Tensor:
@@ -79,8 +79,7 @@ def examine(latents: Latents, weights: Tensor, noise: Tensor, tested: slice = sl
     if reading.noise is None and reading.error is None:
         random = misreading  # the read-back error of set values bounds the noise from above
     rows = problem.rows.take(tested)
-    z = rows.features @ latents.encoder + latents.centre
-    checks, violation = run_checks(Fitted(latents.names, rows, z, weights, noise, visible, clamp_error))
+    checks, violation = run_checks(Fitted(latents.names, rows, latents.of(rows), weights, noise, visible, clamp_error))
     return checks, Trust.of(problem.summary.free.freedom, readout_leak(weights, noise, random, systematic), violation)
 
 
@@ -103,7 +102,7 @@ def describe(
     def of_latents(scatter: Tensor) -> Tensor:
         return encoder.T @ (scatter[:, :k, :k] @ encoder) * found.visible[:, None, None]
 
-    z = latents.z if reading else latents.centre[None]
+    z = latents.of(problem.rows) if reading else latents.centre[None]
     low, high = z.amin(0).minimum(latents.centre), z.amax(0).maximum(latents.centre)
     unbounded = torch.full_like(scale, torch.inf)
     evidence = Evidence(

@@ -3,6 +3,7 @@
 import torch
 from torch import Tensor
 
+from biols.inference.devices import eye
 from biols.inference.model import Mechanisms
 from biols.inference.neural.dense_scm import fit_mechanisms, free_scatters, improve_order
 from biols.inference.randomness import Randomness
@@ -46,7 +47,7 @@ class Censored:
 
     def sweep(self, mechanisms: Mechanisms, random: Randomness | None) -> None:
         """Redraw each hidden latent from its truncated Gaussian given the rest; without `random`, take its mean."""
-        to_noise = (torch.eye(self.z.shape[1]).to(self.z) - mechanisms.weights) / mechanisms.noise
+        to_noise = (eye(self.z.shape[1], self.z) - mechanisms.weights) / mechanisms.noise
         for j, rows in self.hidden:
             z, side = self.z[rows], self.side[rows, j]
             slopes = to_noise[j] * self.is_free[rows]

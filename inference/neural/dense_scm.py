@@ -6,6 +6,7 @@ A sparse graph would bend the decoder towards itself, and then be confirmed by t
 import torch
 from torch import Tensor
 
+from biols.inference.devices import eye
 from biols.inference.model import Mechanisms
 
 RIDGE = 1e-2
@@ -55,7 +56,7 @@ def fit_mechanisms(scatter: Tensor, order: list[int]) -> Mechanisms:
     factor = torch.linalg.cholesky(scatter[order][:, columns][:, :, columns])
     pivot = factor[place, place + 1, place + 1]
     # Row m of a Cholesky factor's inverse is column m's residual on those before it, divided by the pivot.
-    own = torch.eye(d + 1).to(factor)[1:, :, None]
+    own = eye(d + 1, factor)[1:, :, None]
     slopes = own[..., 0] - pivot[:, None] * torch.linalg.solve_triangular(factor.mT, own, upper=True)[..., 0]
     back = torch.tensor(order, device=scatter.device).argsort()
     # A variable with fewer rows than predecessors fits exactly, so one row of unit noise is added.

@@ -9,6 +9,7 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
+from biols.inference.devices import eye
 from biols.inference.model import IntervenedSCM
 from biols.inference.neural.compression import evenly
 from biols.inference.neural.decoder import Decoder, affine, least_squares
@@ -89,7 +90,7 @@ def energy(white_misfit: Tensor, noisiness: Tensor, prior: IntervenedSCM, z: Ten
 
 
 def _gauss_newton(decoder: Decoder, codes: Tensor, z: Tensor, prior: IntervenedSCM) -> tuple[Laplace, Tensor]:
-    identity = torch.eye(z.shape[1]).to(z)
+    identity = eye(z.shape[1], z)
     residual = misfit(decoder, codes, z)
     noisiness = noisiness_of(residual.square().sum(1), codes.shape[1], z.shape[1])
     weight = noisiness.rsqrt()[:, None]

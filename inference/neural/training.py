@@ -14,6 +14,7 @@ import torch
 from pyro.infer import Trace_ELBO
 from torch import Tensor
 
+from biols.inference.devices import eye
 from biols.inference.model import IntervenedSCM, Mechanisms, draw_latents, draw_readout
 from biols.inference.neural.decoder import Decoder, affine, with_ones
 from biols.inference.neural.dense_scm import fit_mechanisms, free_scatters, improve_order, scatters
@@ -143,7 +144,7 @@ class Trainer:
         z, is_set = self.z[rows], ~self.values[rows].isnan()
         say = (1 - variance / self.actuator.square()).clamp(min=1e-3) * is_set
         gap = (z - self.values[rows]).nan_to_num()
-        identity = torch.eye(z.shape[1] + 1).to(z)
+        identity = eye(z.shape[1] + 1, z)
         tilt = torch.linalg.solve(scatters(z, say) + identity, (gap.T @ with_ones(z)).double()).T.float()
         tilt /= (2 * torch.linalg.matrix_norm(tilt, 2)).clamp(min=1)  # so that the change can be undone
         # Nothing fixes the scale of a latent that was not set to differing values, and it would shrink away.

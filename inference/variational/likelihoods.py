@@ -11,6 +11,7 @@ import torch
 from pyro import poutine
 from torch import Tensor, nn
 
+from biols.inference.devices import eye
 from biols.inference.model import IntervenedSCM, Mechanisms, draw_readout
 from biols.inference.variational.ancestral import sample_ancestrally
 from biols.inference.variational.decoder import Decoder
@@ -126,7 +127,7 @@ class Regressed(LinearLikelihood):
 
     def _squares(self, weights: Tensor) -> Tensor:
         """`(p, d)` sums of squared residuals."""
-        residuals = (torch.eye(len(self.freedom)).to(weights) - weights).permute(2, 0, 1)
+        residuals = (eye(len(self.freedom), weights) - weights).permute(2, 0, 1)
         return ((residuals @ self.scatter) * residuals).sum(-1).T + PRIOR_ROWS
 
 
