@@ -33,7 +33,8 @@ def graph_png(posterior: Posterior) -> bytes:
 
 def png_of(figure: Figure) -> bytes:
     picture = io.BytesIO()
-    figure.savefig(picture, format="png", dpi=min(144, 5000 / max(figure.get_size_inches())))
+    dpi = min(144, 5000 / max(figure.get_size_inches()))
+    figure.savefig(picture, format="png", dpi=dpi, pil_kwargs={"compress_level": 3})
     return picture.getvalue()
 
 

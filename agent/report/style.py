@@ -34,6 +34,7 @@ def house_style() -> Iterator[None]:
         "axes.spines.right": False,
         "axes.titlesize": 9.5,
         "axes.titlelocation": "left",
+        "axes.titley": 1.0,  # spares measuring every tick label to find this
         "xtick.color": MUTED,
         "ytick.color": MUTED,
         "legend.frameon": False,
