@@ -23,7 +23,7 @@ from biols.agent.seeds import Stream, derive_seed
 from biols.agent.setup import Objects, Setup, first_record
 from biols.agent.sources import FilePath, Source, read_files, rows_of
 from biols.agent.stopping import CampaignFinished
-from biols.agent.store import OUTPUTS, SHEETS, Store
+from biols.agent.store import OUTPUTS, REPORT, SHEETS, Store
 from biols.agent.tracking import Run, flat_parameters, start_tracking, track
 from biols.dataset import Dataset, name_key
 from biols.design import DesignSpace, Experiment
@@ -86,9 +86,8 @@ class Campaign:
         campaign = cls(directory, Objects())
         used = campaign._record if campaign._store.exists() else None
         wanted = load_config((used.config if used else {}) if config is None else config, changes)
+        campaign._start_tracking(wanted)
         sources = read_files(files, wanted, used.names if used else wanted.design.variables, None)
-        if campaign._is_tracked(wanted):
-            start_tracking()
         campaign._start(wanted, explicit=changes or (), sources=sources)
         campaign._track(wait=not report)
         if report:
@@ -171,14 +170,19 @@ class Campaign:
         self._track(hurried=True)
         return receipts
 
-    def tell_files(self, files: Sequence[FilePath], *, changes: Changes | None = None) -> list[Receipt]:
-        """Add the results in data files, all in one round, or none of them if one is refused."""
+    def tell_files(
+        self, files: Sequence[FilePath], *, changes: Changes | None = None, wait: bool = True
+    ) -> list[Receipt]:
+        """Add the results in data files, all in one round, or none of them if one is refused.
+
+        Without `wait`, MLflow is only sure to be up to date after the next `report`.
+        """
         with self._store.writing():
             if changes:
                 self._adopt(load_config(self.config, changes))
             record = self._record
             receipts = self._receive(read_files(files, self.config, record.names, self._store.columns(record)))
-        self._track(hurried=True)
+        self._track(wait=wait, hurried=True)
         return receipts
 
     def withdraw(self, id: str) -> ExperimentRecord:
@@ -203,15 +207,14 @@ class Campaign:
 
     def report(self) -> Path:
         """Write the results, the report and the graph files anew, and log them."""
+        self._start_tracking(self.config)
         from biols.agent.report import write_report
 
-        if self._is_tracked(self.config):
-            start_tracking()
         with self._store.writing():
             write_results(self.directory, self.posterior, self.rounds)
             write_report(self)
         self._track()
-        return self.directory / "report.html"
+        return self.directory / REPORT
 
     def sheet(self, id: str) -> Path:
         return self.directory / SHEETS / f"{id}.csv"
@@ -324,8 +327,7 @@ class Campaign:
         with self._store.writing():
             record, receipts = steps.receive(self._store, self._setup(), self._record, sources, seconds)
             self._store.commit(record)
-            if self._is_tracked(self.config):
-                start_tracking()
+            self._start_tracking(self.config)
             self._updated()
         return receipts
 
@@ -336,6 +338,7 @@ class Campaign:
             record = record.with_experiments(experiment.but(state=state))
             self._store.commit(record.owing(new_round=True, warm=False) if experiment.versions else record)
         if self._record.owed:
+            self._start_tracking(self.config)
             self._updated()
             self._track(hurried=True)
         return experiment
@@ -367,6 +370,11 @@ class Campaign:
 
     def _is_tracked(self, config: Config) -> bool:
         return self._outputs and config.tracking.enabled
+
+    def _start_tracking(self, config: Config) -> None:
+        """Call before importing torch, so that MLflow loads meanwhile."""
+        if self._is_tracked(config):
+            start_tracking(self.directory)
 
     def _track(self, *, wait: bool = True, hurried: bool = False) -> None:
         if self._is_tracked(self.config):

@@ -19,7 +19,7 @@ from biols.agent.record import ExperimentRecord
 from biols.agent.status import SHOWN, summary
 from biols.agent.status import status as describe
 from biols.agent.stopping import CampaignFinished
-from biols.agent.store import RECORD
+from biols.agent.store import RECORD, REPORT
 from biols.agent.tracking import serve_ui
 from biols.agent.tracking_process import RARE_COLLECTION
 from biols.agent.wording import counted, setting
@@ -67,7 +67,7 @@ def run(out: Out, file: OptionalFile = None, sets: Sets = None) -> None:
     done = sum(experiment.asked and experiment.state == "told" for experiment in campaign.experiments)
     with showing_rounds(done, campaign.round_limit) as show:
         campaign.run(show)
-    print(f"Finished. {campaign.finished}\n{summary(campaign)}\nResults: {out}, starting with {out / 'report.html'}")
+    print(f"Finished. {campaign.finished}\n{summary(campaign)}\nResults: {out}, starting with {out / REPORT}")
 
 
 @app.command()
@@ -113,7 +113,7 @@ def ask(
 def tell(directory: Folder, data: Data, sets: Sets = None) -> None:
     """Add results, asked for or not, and update the posterior."""
     campaign = Campaign.open(directory)
-    receipts = campaign.tell_files(data, changes=parse_changes(sets or ()))
+    receipts = campaign.tell_files(data, changes=parse_changes(sets or ()), wait=not _has_report(campaign))
     news = [receipt for receipt in receipts if receipt.changed]
     for receipt in receipts if len(receipts) <= SHOWN else news[:SHOWN]:
         print(receipt.message)
@@ -146,7 +146,7 @@ def fit(
 ) -> None:
     """Start a campaign from existing data. It is then open to ask and tell."""
     campaign = Campaign.fit(out, data, config, changes=parse_changes(sets or ()), report=report)
-    print(f"{summary(campaign)}\nResults: {out}, starting with {out / ('report.html' if report else 'edges.csv')}")
+    print(f"{summary(campaign)}\nResults: {out}, starting with {out / (REPORT if report else 'edges.csv')}")
 
 
 @app.command()
@@ -245,8 +245,12 @@ def _conclude(campaign: Campaign) -> None:
     print(summary(campaign), flush=True)
     if campaign.finished and not campaign.pending:
         print(f"The campaign is finished. {campaign.finished}")
-    if (campaign.directory / "report.html").exists():  # an old report would contradict the CSV files beside it
+    if _has_report(campaign):  # an old report would contradict the CSV files beside it
         campaign.report()
+
+
+def _has_report(campaign: Campaign) -> bool:
+    return (campaign.directory / REPORT).exists()
 
 
 def _outcome(before: ExperimentRecord, undo: bool) -> str:

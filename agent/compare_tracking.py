@@ -21,7 +21,7 @@ class Tracking:
         self._directory, self._enabled = folder.directory, config.tracking.enabled
         self._parent = Run(folder.key, folder.directory.name, flat_parameters(config), finished=False)
         if self._enabled:
-            start_tracking()
+            start_tracking(self._directory)
 
     def show(self, campaigns: Sequence[Finished]) -> None:
         """Log the latest campaigns, unless MLflow is busy."""

@@ -5,6 +5,7 @@ import sqlite3
 import time
 from collections.abc import Callable
 from contextlib import closing
+from functools import cache
 from pathlib import Path
 from typing import Any
 
@@ -47,6 +48,15 @@ def synchronise(directory: str, uri: str | None, experiment: str, runs: list[dic
             _log(client, run, wanted)
 
 
+@cache
+def blank_database() -> sqlite3.Connection:
+    """A new store, in memory: MLflow's migrations are slow, and can run here before the campaign has a folder."""
+    name = "file:blank?mode=memory&cache=shared"
+    connection = sqlite3.connect(name, uri=True)  # the database lasts as long as this does
+    MlflowClient(f"sqlite:///{name}&uri=true").search_experiments()
+    return connection
+
+
 def _prepare(database: Path) -> None:
     """MLflow cannot finish a database whose creation was cut short, so it is made aside and then moved in."""
     if not database.exists():
@@ -54,7 +64,8 @@ def _prepare(database: Path) -> None:
         for abandoned in database.parent.glob(f"{prefix}*"):
             abandoned.unlink()
         draft = database.with_name(f"{prefix}{time.time_ns()}")
-        MlflowClient(database_uri(draft)).search_experiments()
+        with closing(sqlite3.connect(draft)) as connection:
+            blank_database().backup(connection)
         draft.replace(database)
     with closing(sqlite3.connect(database, timeout=2)) as connection:  # MLflow waits 20 s for a locked one, each call
         connection.execute("BEGIN IMMEDIATE")

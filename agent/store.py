@@ -20,7 +20,8 @@ from biols.errors import InputError
 from biols.files import atomic_write
 
 RECORD = "campaign.json"
-OUTPUTS = ("edges.csv", "variables.csv", "rounds.csv", "report.html", "graph.graphml", "graph.png")
+REPORT = "report.html"
+OUTPUTS = ("edges.csv", "variables.csv", "rounds.csv", REPORT, "graph.graphml", "graph.png")
 SHEETS = "sheets"
 _DIGEST_LENGTH = 16
 _ARRAYS = ("x", "values", "targets", "experiment", "pair", "sample", "names", "columns")

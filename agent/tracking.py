@@ -20,6 +20,7 @@ from typing import NoReturn
 
 from biols.agent.config import Config
 from biols.agent.record import Round
+from biols.agent.tracking_process import NEW_DATABASE
 from biols.errors import InputError
 
 EXPERIMENT = "biols"
@@ -88,13 +89,15 @@ class _Tracker:
         self._lock = threading.RLock()
         atexit.register(self.stop)
 
-    def start(self) -> None:
-        """Begin loading MLflow. Nothing is written until `track` is called."""
+    def start(self, directory: Path) -> None:
+        """Begin loading MLflow, and making a database if `directory` needs one. Nothing is written until `track`."""
+        has_store = os.environ.get("MLFLOW_TRACKING_URI") or (directory / DATABASE).exists()
+        flags = [] if has_store else [NEW_DATABASE]
         with self._lock:
             if self._process is None or self._process.poll() is not None:
                 self.stop()
                 self._process = subprocess.Popen(
-                    [sys.executable, "-P", "-m", "biols.agent.tracking_process"],
+                    [sys.executable, "-P", "-m", "biols.agent.tracking_process", *flags],
                     stdin=subprocess.PIPE,
                     stdout=subprocess.PIPE,
                     stderr=subprocess.DEVNULL,
@@ -112,14 +115,14 @@ class _Tracker:
         """
         uri = os.environ.get("MLFLOW_TRACKING_URI")
         request = {
-            "directory": Path(directory).absolute(),
+            "directory": directory.absolute(),
             "uri": uri,
             "experiment": (uri and os.environ.get("MLFLOW_EXPERIMENT_NAME")) or EXPERIMENT,
             "runs": [vars(run) for run in runs],
         }
         store = uri or str(directory)
         with self._lock:
-            self.start()
+            self.start(directory)
             while self._unanswered and not self._replies.empty():
                 self._note(self._replies.get())
             hurried &= store in self._failing

@@ -6,9 +6,11 @@ import os
 import queue
 import sys
 import threading
+from contextlib import suppress
 
 RARE_COLLECTION = 200_000
 """Allocations between garbage collections. At Python's 700, collecting takes a fifth of a large library's import."""
+NEW_DATABASE = "--new-database"
 
 
 def main() -> None:
@@ -16,15 +18,19 @@ def main() -> None:
     requests: queue.Queue[str] = queue.Queue()
     threading.Thread(target=_listen, args=(requests,), daemon=True).start()
     replies, sys.stdout = sys.stdout, sys.stderr  # MLflow prints links
+    with suppress(Exception):  # a request will meet the same error, and report it
+        from biols.agent.mlflow_store import blank_database
+
+        if NEW_DATABASE in sys.argv:
+            blank_database()
     while True:
-        problem = ""
+        request, problem = requests.get(), ""
         try:
             from biols.agent.mlflow_store import synchronise
 
-            synchronise(**json.loads(requests.get()))
+            synchronise(**json.loads(request))
         except ImportError as error:
             problem = f"{error}; set tracking.enabled = false to do without it"
-            requests.get()
         except Exception as error:
             problem = f"{type(error).__name__}: {error}"
         print(ascii(" ".join(problem.split())[:200])[1:-1], file=replies, flush=True)

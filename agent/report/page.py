@@ -13,8 +13,9 @@ from biols.agent.report.effects import latent_effects
 from biols.agent.report.graph import graph_figure, graphml, png_of
 from biols.agent.report.predictions import evenly, predicted_pictures, predicted_vectors
 from biols.agent.results import RULED_OUT, SETTLED
-from biols.agent.status import counted
 from biols.agent.stopping import CampaignFinished
+from biols.agent.store import REPORT
+from biols.agent.wording import counted
 from biols.dataset import Dataset
 from biols.files import atomic_write
 from biols.inference import Posterior
@@ -52,7 +53,7 @@ def write_report(campaign: "Campaign") -> None:
     )
     atomic_write(campaign.directory / "graph.png", picture)
     atomic_write(campaign.directory / "graph.graphml", graphml(posterior))
-    atomic_write(campaign.directory / "report.html", page.encode(errors="replace"))
+    atomic_write(campaign.directory / REPORT, page.encode(errors="replace"))
 
 
 def _readout_views(posterior: Posterior, data: Dataset) -> dict[str, Any]:

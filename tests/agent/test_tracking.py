@@ -100,3 +100,17 @@ def test_children_hang_under_their_parent_and_keys_stay_text(tmp_path, empty_sto
     parents = query(database, "SELECT run_uuid, value FROM tags WHERE key = 'mlflow.parentRunId'")
     assert parents == [(ids["arm"], ids["all"])]
     assert logged(database, "eshd") == [(1, 2.0)]
+
+
+def test_commands_leave_a_whole_store_and_bad_input_none(tmp_path, biols, lab, lab_file, fill_sheet, save_table):
+    first, second = (save_table(fill_sheet(lab.sheet(asked.id)), f"{asked.id}.csv") for asked in lab.ask_many(2))
+    out = tmp_path / "fitted"
+    fit = ["fit", first, "--out", out, "--config", lab_file, "--set", "tracking.enabled=true"]
+    biols(*fit, "--set", "posterior.readout=identity", status=2)
+    assert not out.exists()
+
+    biols(*fit)
+    biols("tell", out, second)
+    assert logged(out / "mlflow.db", "samples") == [(1, 12), (2, 24)]
+    assert query(out / "mlflow.db", "SELECT status FROM runs") == [("FINISHED",)]
+    assert (artifacts(out / "mlflow.db") / "report.html").read_bytes() == (out / "report.html").read_bytes()
