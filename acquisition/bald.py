@@ -1,23 +1,21 @@
 """`bald`: the nested Monte Carlo estimate of information gain that CBED uses."""
 
 import math
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, cast
 
 import torch
 from pydantic import PositiveInt, validate_call
 from torch import Tensor
 
-from biols.acquisition.designs import Designs
+from biols.acquisition.designs import Designs, Variation
 from biols.acquisition.opening import AfterOpening
-from biols.acquisition.response import spread_draws, total_effects
+from biols.acquisition.response import Mechanisms, spread_draws
 from biols.acquisition.search import QUICK
 from biols.design import DesignSpace
 from biols.inference.devices import eye
 
 if TYPE_CHECKING:
     from biols.inference import Posterior
-
-NUMBERS_AT_ONCE = 2**21
 
 
 class Bald(AfterOpening):
@@ -33,35 +31,58 @@ class Bald(AfterOpening):
 
     def prepare(self, posterior: "Posterior", space: DesignSpace) -> None:
         draws = spread_draws(posterior, self.draws)
-        self.weights, self.noise = posterior.weights[draws], posterior.noise[draws]
-        self.intercept = posterior.intercept[draws]
+        self.mechanisms = Mechanisms(posterior, draws)
+        weights, noise = posterior.weights[draws], posterior.noise[draws]
+        self.standardise = ((eye(len(space.names), weights) - weights) / noise[:, None]).transpose(0, 1).flatten(1)
+        self.offset = (posterior.intercept[draws] / noise).flatten()
+        """`z @ standardise - offset` holds a row's standardised residuals under every draw, side by side."""
         rows = int(max([space.samples, *self.pending.rows.tolist()]))
         shape = (1 + len(self.pending), len(draws), rows, len(space.names))
-        shocks = torch.as_tensor(self.rng.standard_normal(shape)).to(self.weights)
-        self.shocks = shocks[:1, :, : space.samples]
-        self.pending_fit = self._log_likelihoods(self.pending, shocks[1:], slice(None)).sum(0)
+        shocks = torch.as_tensor(self.rng.standard_normal(shape)).to(weights)
+        self.shocks = shocks[0, :, : space.samples]
+        self.pending_fit = weights.new_zeros(len(draws), len(draws))
+        for design, own in zip(self.pending.split(1), shocks[1:], strict=False):
+            self.pending_fit += self._fit(design, own[:, : int(design.rows)])[0]
 
     def score(self, posterior: "Posterior", designs: Designs) -> Tensor:
-        size = max(NUMBERS_AT_ONCE // (self.shocks.numel() * len(self.weights)), 1)
-        parts = [slice(first, first + size) for first in range(0, len(designs), size)]
-        fit = torch.cat([self._log_likelihoods(designs, self.shocks, part) for part in parts]) + self.pending_fit
-        return (_information(fit) - _information(self.pending_fit)) / designs.cost
+        if designs.variation is not None:
+            fits = self._fits_of_variation(designs, designs.variation.base)
+        else:
+            residuals_each = self.shocks.numel() * len(self.shocks)
+            fits = [self._fit(batch, self.shocks) for batch in designs.batches(residuals_each)]
+        return (_information(torch.cat(fits) + self.pending_fit) - _information(self.pending_fit)) / designs.cost
 
     def explain(self, posterior: "Posterior", chosen: Designs) -> str:
         nats = float(self.score(posterior, chosen) * chosen.cost)
         return f"It should tell the posterior's draws apart by {nats:.2f} nats."
 
-    def _log_likelihoods(self, designs: Designs, shocks: Tensor, part: slice) -> Tensor:
-        """`(c, a, b)`: of the rows that draw `a` simulates, under draw `b`, up to a constant."""
-        targets, mean, deviation = (field[part, None] for field in (designs.targets, designs.mean, designs.deviation))
-        centre, spread = mean.where(targets, self.intercept), deviation.where(targets, self.noise)
-        z = (centre[:, :, None] + spread[:, :, None] * shocks) @ total_effects(self.weights * ~targets[:, None])
-        standardise = (eye(z.shape[-1], z) - self.weights) / self.noise[:, None]
-        residuals = torch.einsum("cani,bij->canbj", z, standardise) - self.intercept / self.noise
-        in_design = torch.arange(z.shape[2], device=z.device) < designs.rows[part, None]
-        squares = torch.einsum("canbj,cn->cabj", residuals.square(), in_design.double())
-        by_variable = -squares / 2 - designs.rows[part, None, None, None] * self.noise.log()
-        return (by_variable * ~targets[:, None]).sum(-1)
+    def _simulate(self, designs: Designs, shocks: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+        """For each design and draw `a`: the total effects, `n` rows, and their residuals under every draw `b`."""
+        mean, deviation = self.mechanisms.inputs(designs)
+        total = self.mechanisms.total(designs)
+        z = (mean + deviation * shocks) @ total
+        return total, z, (z @ self.standardise).sub_(self.offset)
+
+    def _fit(self, designs: Designs, shocks: Tensor) -> Tensor:
+        return self._log_likelihoods(designs, self._simulate(designs, shocks)[2].square().sum(2))
+
+    def _fits_of_variation(self, designs: Designs, base: Designs) -> list[Tensor]:
+        """Setting `i` anew moves each row of the base by `step T[i]`, and so its residuals by `step slope`."""
+        total, z, residuals = (part[0] for part in self._simulate(base, self.shocks))
+        squares, fits = residuals.square().sum(1, keepdim=True), []
+        for batch in designs.batches(squares.numel()):
+            _, variable, mean, deviation = cast(Variation, batch.variation)
+            step = (mean + deviation * self.shocks[..., variable] - z[..., variable]).mT
+            slope = total[:, variable] @ self.standardise
+            change = (2 * step @ residuals).addcmul_(slope, step.square().sum(2, keepdim=True))
+            fits.append(self._log_likelihoods(batch, squares.addcmul(slope, change).transpose(0, 1)))
+        return fits
+
+    def _log_likelihoods(self, designs: Designs, squares: Tensor) -> Tensor:
+        """`(c, a, b)`, up to a constant, from the `(c, a, b * d)` sums of squared residuals."""
+        log_noise, free = self.mechanisms.noise.log(), (~designs.targets).double()
+        misfit = (squares.unflatten(2, log_noise.shape) @ free[:, None, :, None]).squeeze(3)
+        return -misfit / 2 - (designs.rows[:, None] * free @ log_noise.T)[:, None]
 
 
 def _information(fit: Tensor) -> Tensor:

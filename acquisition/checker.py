@@ -65,10 +65,10 @@ def _check_scores_stand_alone(acquisition: Acquisition, posterior: "Posterior", 
     """The search compares scores from different calls."""
     snapping = Snapping(space, posterior.weights.device)
     targets = torch.eye(len(space.names), dtype=torch.bool, device=snapping.device)
-    designs = snapping.designs(targets, snapping.centre * targets, snapping.half_width * targets)
+    designs = snapping.designs(targets, *snapping.moments(snapping.centre, snapping.half_width))
 
     def score(part: slice) -> torch.Tensor:
-        some = type(designs)(*(field[part] for field in dataclasses.astuple(designs)))
+        some = designs.take(part)
         return valid_scores(type(acquisition).__name__, acquisition.score(posterior, some), some)
 
     together = score(slice(None))

@@ -3,7 +3,7 @@
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
-from functools import cached_property
+from typing import NamedTuple
 
 import numpy as np
 import torch
@@ -13,6 +13,18 @@ from biols.design import Design, DesignSpace, Experiment, Limits
 MOST_STEPS = 33
 """A variable with more steps than this is scored as continuous."""
 FEWEST_POSITIONS = 5
+CPU_NUMBERS_AT_ONCE, GPU_NUMBERS_AT_ONCE = 2**18, 2**26
+"""A CPU is fastest on tensors that fit its cache, and a GPU on few calls."""
+
+
+class Variation(NamedTuple):
+    """How `c` designs follow from one: each sets one variable besides the base's targets, or one of those anew."""
+
+    base: "Designs"
+    variable: torch.Tensor
+    mean: torch.Tensor
+    deviation: torch.Tensor
+    """`(c,)`: that variable, and the moments of its values."""
 
 
 @dataclass(frozen=True)
@@ -31,14 +43,27 @@ class Designs:
     """`(c,)`: what all those rows cost."""
     slots: torch.Tensor
     """`(c, k)`: the indices of each design's targets, filled up with other variables."""
+    variation: Variation | None = None
+    """Given where the search knows one. It is a shortcut for a score, and changes none."""
 
     def __len__(self) -> int:
         return len(self.targets)
 
-    @cached_property
-    def used(self) -> torch.Tensor:
-        """`(c, k)`: 1 for the slots that hold a target, else 0."""
-        return self.targets.gather(1, self.slots).double()
+    def batches(self, numbers_each: int) -> list["Designs"]:
+        """Few enough at a time for work that takes so many numbers for each design."""
+        return self.split(max((CPU_NUMBERS_AT_ONCE if self.mean.is_cpu else GPU_NUMBERS_AT_ONCE) // numbers_each, 1))
+
+    def split(self, size: int) -> list["Designs"]:
+        """Batches of at most `size` designs."""
+        if len(self) <= size:
+            return [self]
+        return [self.take(slice(first, first + size)) for first in range(0, len(self), size)]
+
+    def take(self, part: slice) -> "Designs":
+        fields = self.targets, self.mean, self.deviation, self.rows, self.cost, self.slots
+        targets, mean, deviation, rows, cost, slots = (field[part] for field in fields)
+        variation = self.variation and Variation(self.variation.base, *(field[part] for field in self.variation[1:]))
+        return Designs(targets, mean, deviation, rows, cost, slots, variation)
 
     @classmethod
     def of_experiments(cls, experiments: Sequence[Experiment], space: DesignSpace, device: torch.device) -> "Designs":
@@ -84,24 +109,23 @@ class Snapping:
         self.levels = self._tensor(np.array(padded))
         """`(d, most levels)`: each discrete variable's values, ascending, padded with the last."""
 
+    def moments(self, mean: torch.Tensor, deviation: torch.Tensor) -> tuple[torch.Tensor, torch.Tensor]:
+        """The mean and deviation of the values that `(..., d)` Gaussians lead to."""
+        deviation = deviation.clamp(min=1e-9 * self.unit)
+        first, variance = clipped_moments(mean, deviation, self.low, self.high)
+        if self.levels.numel():
+            on_levels = _level_moments(mean, deviation, self.levels)
+            first, variance = on_levels[0].where(self.discrete, first), on_levels[1].where(self.discrete, variance)
+        varies = variance > (1e-6 * self.unit) ** 2
+        return first, variance.where(varies, 1.0).sqrt() * varies
+
     def designs(
         self, targets: torch.Tensor, mean: torch.Tensor, deviation: torch.Tensor, *, most_targets: int | None = None
     ) -> Designs:
-        """The designs whose `(c, d)` targets are drawn from these Gaussians."""
-        slots = slots_of(targets, most_targets)
-        unit = self.unit[slots]
-        mean, deviation = mean.gather(1, slots), deviation.gather(1, slots).clamp(min=1e-9 * unit)
-        first, variance = clipped_moments(mean, deviation, self.low[slots], self.high[slots])
-        if self.levels.numel():
-            on_levels = _level_moments(mean, deviation, self.levels[slots])
-            first = on_levels[0].where(self.discrete[slots], first)
-            variance = on_levels[1].where(self.discrete[slots], variance)
-        varies = variance > (1e-6 * unit) ** 2
-        spread = variance.where(varies, 1.0).sqrt() * varies
-        blank = self.low.new_zeros(targets.shape)
-        mean, deviation = (blank.scatter(1, slots, moment).where(targets, 0.0) for moment in (first, spread))
+        """The designs whose `(c, d)` targets have these `moments`."""
         rows = self.low.new_full((len(targets),), self.space.samples)
-        return Designs(targets, mean, deviation, rows, rows * (1 + targets.double() @ self.costs), slots)
+        cost = rows.addmv(targets.double(), self.costs, alpha=self.space.samples)
+        return Designs(targets, mean * targets, deviation * targets, rows, cost, slots_of(targets, most_targets))
 
     def positions(self) -> torch.Tensor:
         """`(d, values)`, from -1 to 1: a discrete variable's levels, or else evenly spaced values."""
@@ -115,7 +139,8 @@ class Snapping:
 
     def of_design(self, design: Design) -> Designs:
         targets = torch.as_tensor(design.targets, device=self.device)
-        return self.designs(targets[None], self._tensor(design.mean)[None], self._tensor(design.deviation)[None])
+        mean, deviation = self.moments(self._tensor(design.mean), self._tensor(design.deviation))
+        return self.designs(targets[None], mean[None], deviation[None])
 
     def _tensor(self, array: np.ndarray) -> torch.Tensor:
         return torch.as_tensor(array, dtype=torch.float64, device=self.device)
@@ -142,7 +167,7 @@ def _level_moments(
 ) -> tuple[torch.Tensor, torch.Tensor]:
     boundaries = (levels[..., 1:] + levels[..., :-1]) / 2
     below = torch.special.ndtr((boundaries - mean[..., None]) / deviation[..., None])
-    share = below.diff(prepend=torch.zeros_like(levels[..., :1]), append=torch.ones_like(levels[..., :1]))
+    share = below.diff(prepend=torch.zeros_like(mean[..., None]), append=torch.ones_like(mean[..., None]))
     first = (share * levels).sum(-1)
     return first, (share * (levels - first[..., None]) ** 2).sum(-1)
 

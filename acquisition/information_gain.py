@@ -55,19 +55,26 @@ class InformationGain(Acquisition):
         self.signal = (posterior.weights / posterior.noise[:, None]).square().sum(0) / present
         self.direction_stake = direction * answerable
         if len(self.pending):
-            index, distance = self._direction_distance(posterior, self.pending)
-            total = torch.zeros_like(direction).index_add(0, index.flatten(), distance.flatten(0, 1))
+            distance = self._distance(posterior, self.pending).flatten(0, 1)
+            total = torch.zeros_like(direction).index_add(0, self.pending.slots.flatten(), distance)
             self.direction_stake = self.direction_stake * (-total - total.T).exp()
 
     def score(self, posterior: "Posterior", designs: Designs) -> Tensor:
-        variables, existence, direction = self._gains(posterior, designs)
-        return (variables.sum(1) + existence.sum(1) + direction.sum((1, 2))) / designs.cost
+        visible = self.visibility.discounted(designs)
+        batches = visible.batches(designs.slots.shape[1] * len(self.signal))
+        direction = torch.cat([self._direction_gain(posterior, batch).sum((1, 2)) for batch in batches])
+        gain = self._existence_gain(visible).sum(1) + direction
+        if self.unidentified.is_open:
+            gain = gain + self.hidden_stake * self.unidentified.progress(designs).sum(1)
+        return gain / designs.cost
 
     def explain(self, posterior: "Posterior", chosen: Designs) -> str:
-        variables, existence, direction = (gain[0] for gain in self._gains(posterior, chosen))
+        variables = self.unidentified.progress(chosen)[0]
         if variables.any():
             names = [name for name, gain in zip(posterior.names, variables.tolist(), strict=True) if gain > 0]
             return f"It should help to pin down how the readout shows {listed(names)}."
+        visible = self.visibility.discounted(chosen)
+        existence, direction = self._existence_gain(visible)[0], self._direction_gain(posterior, visible)[0]
         if direction.sum() > existence.sum():
             by_edge = torch.zeros_like(self.signal).index_add(0, chosen.slots[0], direction)
             return f"It should settle the direction of {leading_edges(by_edge, posterior.names, '--')}."
@@ -76,21 +83,19 @@ class InformationGain(Acquisition):
             return f"It should confirm or rule out {edges}."
         return "No design is expected to settle anything more; this one costs least."
 
-    def _gains(self, posterior: "Posterior", designs: Designs) -> tuple[Tensor, Tensor, Tensor]:
-        """By variable `(c, d)`, by sampled edge `(c, m)`, and by target and other variable `(c, k, d)`."""
-        variables = self.hidden_stake * self.unidentified.progress(designs)
-        designs = self.visibility.discounted(designs)
-        left_open = overlap(self.edges.sharpening(designs), self.surprise)
-        existence = self.edges.stake * (self.open_after_pending - left_open)
-        index, distance = self._direction_distance(posterior, designs)
-        return variables, existence, -self.direction_stake[index] * (-distance).expm1()
+    def _existence_gain(self, designs: Designs) -> Tensor:
+        """`(c, m)`, by sampled edge."""
+        return self.edges.stake * (self.open_after_pending - overlap(self.edges.sharpening(designs), self.surprise))
 
-    def _direction_distance(self, posterior: "Posterior", designs: Designs) -> tuple[Tensor, Tensor]:
-        """Each design's targets `(c, k)`, and `B` `(c, k, d)` for whether a variable left alone follows that target."""
-        index, used = designs.slots, designs.used
-        moved = (designs.deviation**2 + (designs.mean - posterior.centre) ** 2).gather(1, index) * used
-        per_row = (moved[..., None] * self.signal[index]).log1p() / 8
-        return index, designs.rows[:, None, None] * per_row * ~designs.targets[:, None]
+    def _direction_gain(self, posterior: "Posterior", designs: Designs) -> Tensor:
+        """`(c, k, d)`, by slot and other variable."""
+        return self.direction_stake[designs.slots] * -(-self._distance(posterior, designs)).expm1()
+
+    def _distance(self, posterior: "Posterior", designs: Designs) -> Tensor:
+        """`(c, k, d)`: `B` for whether a variable that is left alone follows the target in each slot."""
+        moved = (designs.deviation.square() + (designs.mean - posterior.centre).square()) * designs.targets
+        per_row = (moved.gather(1, designs.slots)[..., None] * self.signal[designs.slots]).log1p()
+        return per_row * (designs.rows[:, None] / 8 * ~designs.targets)[:, None]
 
 
 def overlap(sharpening: Tensor, surprise: Tensor) -> Tensor:
@@ -100,7 +105,7 @@ def overlap(sharpening: Tensor, surprise: Tensor) -> Tensor:
     standardised, is `N(0, 1)` without the edge and about `N(z sqrt(r), 1 + r)` with it.
     """
     wider = 2 + sharpening
-    return (2 * (1 + sharpening).sqrt() / wider).sqrt() * (-surprise * sharpening / (4 * wider)).exp()
+    return (wider * (4 + 4 * sharpening).rsqrt()).rsqrt() * (sharpening / wider * (-surprise / 4)).exp()
 
 
 def entropy(probability: Tensor) -> Tensor:

@@ -16,7 +16,7 @@ class AfterOpening(Acquisition):
     """An acquisition that lets `information_gain` choose for as long as a variable can still be identified."""
 
     def propose(self, posterior: "Posterior", space: DesignSpace) -> Design:
-        if not Unidentified(posterior, Snapping(space, posterior.weights.device), self.pending).hope.any():
+        if not Unidentified(posterior, Snapping(space, posterior.weights.device), self.pending).is_open:
             return super().propose(posterior, space)
         opening = InformationGain()
         opening.rng, opening.pending, opening.budget = self.rng, self.pending, self.budget

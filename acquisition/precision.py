@@ -7,7 +7,8 @@ import torch
 from torch import Tensor
 
 from biols.acquisition.designs import Designs, slots_of
-from biols.acquisition.response import Response, spread_draws
+from biols.acquisition.leaks import Leaks
+from biols.acquisition.response import Response, spread_draws, total_effects
 from biols.acquisition.unidentified import identified
 from biols.inference.devices import eye
 
@@ -17,8 +18,6 @@ if TYPE_CHECKING:
 DRAWS = 4
 MOST_EDGES_PER_DRAW = 256
 LIKELY_PARENT = 0.25
-LEAK_LEFT = 0.3
-"""Of the readout's error as set rows alone leave it, the share that remains once a sparse graph pins it too."""
 
 
 class EdgePrecision:
@@ -26,13 +25,10 @@ class EdgePrecision:
 
     The weight of i -> j is measured on `r`, the part of i that j's other likely parents do not predict. Its variance is
 
-        noise_j^2 / (scatter of r where j is free) + sum_k u_k^2 error_k + distrust,
+        noise_j^2 / (scatter of r where j is free) + leaks + distrust.
 
-    where `u` is 1 for j and the weight for a parent, and `error_k` is the variance of the share of `r` that leaks into
-    k's readout. Its *direct* part, the leak of i and its effects, shrinks with rows that set k while i varies by
-    itself. The *incidental* part comes from whatever else has so far moved with `r`. Any rows that set k shrink that,
-    and new free rows dilute it.
-    `distrust` is what failed checks and systematic readout error add, which no design removes.
+    `Leaks` are the readout's error. `distrust` is what failed checks and systematic readout error add, which no design
+    removes.
 
     With `paths`, the `(d, d)` total effects, i -> j stands instead for the whole effect of i on j: the sum of j's
     weights, each times the effect of i on that parent. `r` is then the mix of parents that measures this sum.
@@ -49,74 +45,50 @@ class EdgePrecision:
         evidence = posterior.evidence
         draws = spread_draws(posterior, DRAWS)
         self.source, self.child, self.stake = _sample_edges(stakes, len(draws), rng)
-        self.noise = posterior.noise.median(0).values
-        self.offset_variance = evidence.offsets[self.child]
-        self.free_rows = evidence.free_rows[self.child].clamp(min=1e-9)  # a design may also add none that count
+        self.variables = len(stakes)
+        self.child_variance = posterior.noise.median(0).values[self.child] ** 2
+        self.mean_doubt = (1 / evidence.free_rows.clamp(min=1e-9) + evidence.offsets)[self.child]
+        """A shifted mean counts against the rows that there are to compare it with, and less if experiments drift."""
 
         parents = (posterior.probabilities > LIKELY_PARENT).T[self.child] & identified(posterior)
-        self.mix = eye(len(stakes), stakes)[self.source]
-        """`(m, d)`: each quantity is the child's weights times this."""
+        mix = eye(len(stakes), stakes)[self.source]  # each quantity is the child's weights times this
         if paths is not None:
             through_parents = paths[self.source] * parents
-            self.mix = through_parents.where(through_parents.any(1, keepdim=True), self.mix)
-        contrast, direction, self.scatter, residual = _regressions(posterior, self.mix, parents, self.child)
+            mix = through_parents.where(through_parents.any(1, keepdim=True), mix)
+        contrast, direction, self.scatter, residual = _regressions(posterior, mix, parents, self.child)
         self.centre = contrast @ posterior.centre
         self.response = Response(posterior, draws, contrast.unflatten(0, (len(draws), -1)).mT)
 
-        leverage = residual.T**2 * evidence.actuator[:, None] ** 2 * (LEAK_LEFT * reads_latents(posterior))
-        effects = self.response.total.mean(0)[self.source] * identified(posterior)
-        directions = torch.cat([direction, effects]).T
-        factors = torch.linalg.cholesky_ex(evidence.clamped_scatter + evidence.ridge.diag()).L
-        leaks = [torch.linalg.solve_triangular(factor, directions, upper=False).square().sum(0) for factor in factors]
-        whole, direct = torch.stack(leaks).chunk(2, dim=1)
-        direct = direct.minimum(whole).clamp(min=1e-300)
-        self.clamped, self.direct, self.incidental = 1 / direct, leverage * direct, leverage * (whole - direct)
-        """`(d, m)`: the scatter of the source where k was set, and the two parts of `u_k^2 error_k`."""
-        self.clamped_rows = posterior.clamped_rows.clamp(min=1)
-        self.distrust = self.noise[self.child] ** 2 / self.scatter * (1 / evidence.trust[self.child] - 1)
-        self.variance = self._variance()
+        effects = total_effects(posterior.weights[draws]).mean(0)[self.source] * identified(posterior)
+        self.leaks = Leaks(posterior, residual, mix, direction, effects)
+        self.distrust = self.child_variance / self.scatter * (1 / evidence.trust[self.child] - 1)
+        self.variance = self._variance(self.scatter, self.leaks.now())
         """`(m,)`: each weight's variance today."""
         if len(pending):
-            free, own = self._added_scatter(pending)
-            scatter, clamped = self.scatter + free.sum(0), self.clamped + pending.targets.double().T @ own
-            told = (1 - pending.rows @ pending.targets.double() / self.clamped_rows)[:, None]
-            self.direct = self.direct * self.clamped / clamped
-            self.incidental = self.incidental * told * (self.scatter / scatter) ** 2
-            self.scatter, self.clamped = scatter, clamped
-        self.pending_sharpening = self.variance / self._variance() - 1
+            scatter = self.scatter + self._added_scatter(pending).sum(0)
+            self.leaks.expect(pending, self.scatter / scatter)
+            self.scatter = scatter
+        self.pending_sharpening = self.variance / self._variance(self.scatter, self.leaks.now()) - 1
 
     def sharpening(self, designs: Designs) -> Tensor:
         """`(c, m)`: the precision that each design and the pending ones add, as a multiple of today's."""
-        free, own = self._added_scatter(designs)
-        index, rows, scatter = designs.slots, designs.rows[:, None], self.scatter + free
-        removed = self.direct[index] * (own[:, None] / (self.clamped[index] + own[:, None]))
-        direct = (self.direct.sum(0) - (designs.used[:, None] @ removed)[:, 0]).clamp(min=0)
-        kept = self.clamped_rows / (self.clamped_rows + rows * designs.targets)
-        incidental = (kept @ self.incidental) * (self.scatter / scatter) ** 2
-        return self.variance / (self.noise[self.child] ** 2 / scatter + direct + incidental + self.distrust) - 1
+        scatter = self._added_scatter(designs).add_(self.scatter)
+        return self.variance / self._variance(scatter, self.leaks.after(designs, self.scatter / scatter)) - 1
 
     def by_edge(self, gains: Tensor) -> Tensor:
         """`(m,)` gains summed into a `(d, d)` matrix."""
-        blank = gains.new_zeros(len(self.noise), len(self.noise))
+        blank = gains.new_zeros(self.variables, self.variables)
         return blank.index_put((self.source, self.child), gains, accumulate=True)
 
-    def _variance(self) -> Tensor:
-        return self.noise[self.child] ** 2 / self.scatter + (self.direct + self.incidental).sum(0) + self.distrust
+    def _variance(self, scatter: Tensor, leaks: Tensor) -> Tensor:
+        return (leaks + self.distrust).addcdiv_(self.child_variance, scatter)
 
-    def _added_scatter(self, designs: Designs) -> tuple[Tensor, Tensor]:
-        """Two `(c, m)` sums of squares: of `r` where the child is free, and of the source's own variation."""
-        mean, variance = (moment.transpose(0, 1).flatten(1) for moment in self.response.moments(designs))
+    def _added_scatter(self, designs: Designs) -> Tensor:
+        """`(c, m)`: the sum of squares of `r` in the rows where the child is free."""
+        mean, variance = (moment.flatten(1) for moment in self.response.moments(designs))
         rows = designs.rows[:, None]
-        # A shifted mean counts against the rows that there are to compare it with, and less if experiments drift.
-        mean_rows = rows * self.free_rows / (rows + self.free_rows * (1 + rows * self.offset_variance))
-        free = (rows * variance + mean_rows * (mean - self.centre) ** 2) * ~designs.targets[:, self.child]
-        own = torch.where(designs.targets, designs.deviation.maximum(1e-6 * self.noise), self.noise) ** 2
-        return free, rows / (own.reciprocal() @ self.mix.T**2)
-
-
-def reads_latents(posterior: "Posterior") -> bool:
-    """False where the variables are observed directly."""
-    return posterior.readout is not None and posterior.readout.kind != "identity"
+        per_row = variance.addcdiv((mean - self.centre).square(), 1 + rows * self.mean_doubt)
+        return per_row * (rows * ~designs.targets).gather(1, self.child.expand_as(per_row))
 
 
 def edges_per_draw(d: int) -> int:
@@ -133,6 +105,15 @@ def _sample_edges(stakes: Tensor, draws: int, rng: np.random.Generator) -> tuple
     edge = torch.searchsorted(chance.cumsum(0), points).clamp(max=len(chance) - 1).view(-1, draws).T.flatten()
     share = 1 / (count * chance[edge])
     return edge // len(stakes), edge % len(stakes), stakes.flatten()[edge] * share
+
+
+def _leaks(posterior: "Posterior", directions: Tensor) -> Tensor:
+    """`(d, m)`: `v' S_k^-1 v` for `m` directions `v`, with `S_k` the scatter of the rows that set k."""
+    evidence = posterior.evidence
+    factors = torch.linalg.cholesky_ex(evidence.clamped_scatter + evidence.ridge.diag()).L
+    return torch.stack(
+        [torch.linalg.solve_triangular(factor, directions.T, upper=False).square().sum(0) for factor in factors]
+    )
 
 
 def _regressions(

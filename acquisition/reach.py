@@ -41,11 +41,11 @@ class Reach(AfterOpening):
 
     def score(self, posterior: "Posterior", designs: Designs) -> Tensor:
         mean, variance = self.response.moments(designs)
-        distance = (((mean - self.wanted) ** 2 + variance).mean(0) / posterior.scale[self.goals] ** 2).sum(1)
+        distance = (((mean - self.wanted) ** 2 + variance).mean(1) / posterior.scale[self.goals] ** 2).sum(1)
         distance = distance * (1 + 1e-4 * designs.targets.sum(1))  # a target that changes nothing is left out
         return -distance.masked_fill(designs.targets[:, self.goals].any(1), math.inf)
 
     def explain(self, posterior: "Posterior", chosen: Designs) -> str:
-        mean = self.response.moments(chosen)[0][:, 0]
+        mean = self.response.moments(chosen)[0][0]
         landings = zip(self.values, mean.mean(0).tolist(), mean.std(0).tolist(), strict=True)
         return f"It should bring {listed([f'{name} to {at:.4g} (+/- {error:.2g})' for name, at, error in landings])}."

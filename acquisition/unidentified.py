@@ -36,6 +36,7 @@ class Unidentified:
         hope = (1 - (told / attempt).floor() / ATTEMPTS).clamp(min=0) ** 2
         self.hope = torch.where(known, (~scaled & ~self.fixed) / 4, hope)
         """`(d,)`: the chance that more rows will identify the variable; a quarter where only its scale is missing."""
+        self.is_open = bool(self.hope.any())
 
     def progress(self, designs: Designs) -> Tensor:
         """`(c, d)`: the share of what is missing that each design supplies, times `hope`."""

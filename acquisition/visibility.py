@@ -19,6 +19,8 @@ DRAWS, CAREFUL_DRAWS = 2, 8
 MARGIN = {"identity": 2.0, "linear": 1.0}
 """How far a readout is trusted past the latents that it has seen, in widths of their range."""
 NEURAL_MARGIN = 0.2
+FAR = 1e100
+"""Stands for an infinite limit, which has no slope."""
 
 
 class Visibility:
@@ -32,9 +34,10 @@ class Visibility:
         if is_careful:  # only set values can show that the readout still follows, or a variable's usual scatter
             low = low.maximum(snapping.low.minimum(posterior.centre - 3 * posterior.scale))
             high = high.minimum(snapping.high.maximum(posterior.centre + 3 * posterior.scale))
-        self.low, self.high = low.maximum(evidence.visible_low), high.minimum(evidence.visible_high)
+        limits = torch.stack([low.maximum(evidence.visible_low), high.minimum(evidence.visible_high)])
+        self.limits = limits.clamp(-FAR, FAR)[:, None, None]
         self.known = identified(posterior)
-        self.scale = posterior.scale
+        self.noise_variance, self.least_driven = posterior.scale**2, (1e-3 * posterior.scale) ** 2
         self.snapping = snapping
         # The edges of a variable that is not identified are prior draws, which say nothing of where others will land.
         weights = posterior.weights * (self.known & self.known[:, None])
@@ -55,18 +58,19 @@ class Visibility:
     def share(self, designs: Designs) -> Tensor:
         """`(c,)`, from 0 to 1."""
         mean, variance = self.response.moments(designs)
-        driven = (variance - self.scale**2).clamp(min=(1e-3 * self.scale) ** 2).sqrt()
-        as_gaussian = self._inside(mean, (driven**2 + self.scale**2).sqrt())
-        at_extremes = self._inside(mean - driven, self.scale).minimum(self._inside(mean + driven, self.scale))
+        driven_variance = (variance - self.noise_variance).clamp(min=self.least_driven)
+        driven, room = driven_variance.sqrt(), self.limits - mean
+        as_gaussian = _inside(room, driven_variance + self.noise_variance)
+        at_extremes = _inside(room - driven, self.noise_variance).minimum(_inside(room + driven, self.noise_variance))
         # Values at the two ends of a range have the most variance that their mean allows, and none near that mean.
         # Nothing says which extreme has more of the rows, so both must be inside.
         most = (self.snapping.high - designs.mean) * (designs.mean - self.snapping.low)
         at_ends = (designs.deviation**2 / most.where(most > 0, 1.0)).amax(1, keepdim=True).clamp(max=1) ** 2
-        inside = as_gaussian.lerp(at_extremes.minimum(as_gaussian), at_ends)
-        return inside.where(self.known & ~designs.targets, 1.0).prod(2).mean(0)
+        inside = as_gaussian.lerp(at_extremes.minimum(as_gaussian), at_ends[:, None])
+        return inside.where((self.known & ~designs.targets)[:, None], 1.0).prod(2).mean(1)
 
-    def _inside(self, mean: Tensor, deviation: Tensor) -> Tensor:
-        low, high = self.low.maximum(mean - 40 * deviation), self.high.minimum(mean + 40 * deviation)  # finite slopes
-        return (torch.special.ndtr((high - mean) / deviation) - torch.special.ndtr((low - mean) / deviation)).clamp(
-            min=0
-        )
+
+def _inside(limits: Tensor, variance: Tensor) -> Tensor:
+    """The share of a centred Gaussian between `limits[0]` and `limits[1]`."""
+    below, above = (limits * (2 * variance).rsqrt()).erf()
+    return ((above - below) / 2).clamp(min=0)

@@ -45,8 +45,8 @@ def test_edge_entropy_tests_the_doubtful_edge(posterior, space):
 
 
 def test_bald_matches_a_plain_nested_estimate(posterior, space, lab):
-    draws = {field: getattr(posterior, field)[::32][:4] for field in ("weights", "noise", "intercept")}
-    weights, noise, intercept = (tensor.numpy() for tensor in draws.values())
+    draws = {field: getattr(posterior, field)[::32][:4] for field in ("weights", "noise", "intercept", "order")}
+    weights, noise, intercept, _ = (tensor.numpy() for tensor in draws.values())
     copies = dataclasses.replace(posterior, **{key: torch.cat([value] * 40) for key, value in draws.items()})
     small, design, rng = dataclasses.replace(space, samples=8), lab.setting("a", 2.0), np.random.default_rng(0)
     terms = []
@@ -62,6 +62,23 @@ def test_bald_matches_a_plain_nested_estimate(posterior, space, lab):
         estimates.append(8 * bald.score(copies, Snapping(small, CPU).of_design(design)).item())
     assert 0.2 < np.mean(terms) < 1.2
     assert np.mean(estimates) == pytest.approx(np.mean(terms), abs=0.08)
+
+
+@pytest.mark.parametrize(
+    ("kind", "options"),
+    [("information_gain", {}), ("bald", {}), ("effect", {"target": "c"}), ("reach", {"values": {"c": 1}})],
+)
+def test_neither_a_variation_nor_small_batches_change_a_score(posterior, space, lab, monkeypatch, kind, options):
+    acquisition, seen = make_acquisition(kind, options), []
+    score = acquisition.score
+    acquisition.score = lambda state, designs: seen.append((state, designs)) or score(state, designs)
+    pending = Experiment("one", space.names, space.draw(lab.setting("bd"), np.random.default_rng(0))[:7])
+    wider = dataclasses.replace(space, max_targets=3)
+    choose(acquisition, posterior, wider, pending=[pending], rng=np.random.default_rng(0))
+    varied = [(state, designs) for state, designs in seen if designs.variation]
+    plain = torch.cat([score(state, dataclasses.replace(designs, variation=None)) for state, designs in varied])
+    monkeypatch.setattr("biols.acquisition.designs.CPU_NUMBERS_AT_ONCE", 100)
+    assert torch.cat([score(*call) for call in varied]).numpy() == pytest.approx(plain.numpy(), rel=1e-8)
 
 
 @pytest.mark.parametrize(("source", "target", "driven"), [("A", "b", 0), ("d", "c", 3), (None, "b", 0)])

@@ -21,22 +21,23 @@ CPU = torch.device("cpu")
 
 def test_response_matches_sampling_from_each_draw(prior, space):
     rng = np.random.default_rng(0)
-    orders = [rng.permutation(5) for _ in range(2)]
-    weights = np.stack([np.triu(rng.normal(size=(5, 5)), 1)[order][:, order] for order in orders])
+    places = np.stack([rng.permutation(5) for _ in range(2)])
+    weights = np.stack([np.triu(rng.normal(size=(5, 5)), 1)[place][:, place] for place in places])
     noise, intercept = rng.uniform(0.5, 2, (2, 5)), rng.normal(size=(2, 5))
-    draws = {"weights": weights, "noise": noise, "intercept": intercept}
+    draws = {"weights": weights, "noise": noise, "intercept": intercept, "order": places.argsort(1)}
     posterior = dataclasses.replace(prior, **{key: torch.tensor(value) for key, value in draws.items()})
     contrasts = rng.normal(size=(5, 3))
     targets = np.array([[0, 0, 0, 0, 0], [0, 1, 0, 0, 0], [1, 0, 1, 1, 0], [1, 1, 1, 1, 1]], bool)
     mean, deviation = rng.uniform(-6, 6, (4, 5)), rng.uniform(0, 5, (4, 5))
-    designs = Snapping(space, CPU).designs(*map(torch.tensor, (targets, mean, deviation)))
+    snapping = Snapping(space, CPU)
+    designs = snapping.designs(torch.tensor(targets), *snapping.moments(torch.tensor(mean), torch.tensor(deviation)))
     predicted = Response(posterior, torch.arange(2), torch.tensor(contrasts)).moments(designs)
     for draw, candidate in np.ndindex(2, 4):
         design = Design(targets[candidate], mean[candidate], deviation[candidate])
         values = dataclasses.replace(space, samples=40_000).draw(design, rng)
         sampled = SCM(space.names, weights[draw], noise[draw], intercept[draw]).sample(values, rng) @ contrasts
-        assert (np.abs(predicted[0][draw, candidate].numpy() - sampled.mean(0)) < 0.03 * sampled.std(0)).all()
-        assert predicted[1][draw, candidate].numpy() == pytest.approx(sampled.var(0), rel=0.04)
+        assert (np.abs(predicted[0][candidate, draw].numpy() - sampled.mean(0)) < 0.03 * sampled.std(0)).all()
+        assert predicted[1][candidate, draw].numpy() == pytest.approx(sampled.var(0), rel=0.04)
 
 
 @pytest.mark.parametrize(("sharpening", "z"), [(0.0, 2.0), (0.3, 0.0), (4.0, 2.5)])
@@ -74,7 +75,7 @@ def test_visible_share_matches_sampling(posterior, scm, space, lab, deviation, l
     ceiling = torch.tensor([torch.inf, limit, torch.inf, torch.inf, torch.inf]).double()
     evidence = dataclasses.replace(posterior.evidence, visible_low=-ceiling, visible_high=ceiling)
     truth = {field: torch.tensor(getattr(scm, field))[None] for field in ("weights", "noise", "intercept")}
-    saturating = dataclasses.replace(posterior, evidence=evidence, **truth)
+    saturating = dataclasses.replace(posterior, evidence=evidence, order=torch.tensor([[0, 1, 3, 2, 4]]), **truth)
     design, rng = lab.setting("a", deviation), np.random.default_rng(0)
     z = scm.sample(dataclasses.replace(space, samples=10_000).draw(design, rng), rng)
     snapping = Snapping(space, CPU)
