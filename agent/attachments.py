@@ -1,11 +1,12 @@
 """Files that a config names. The folder keeps copies, so that it can be moved and resumed."""
 
+import io
 from collections.abc import Collection, Mapping
 from pathlib import Path
 
 from biols.agent.config import Config
 from biols.agent.config_file import PATH_KEYS, PLUGIN_KEYS, load_config, split_path
-from biols.agent.store import Store, stored_name
+from biols.agent.store import Store, digest
 from biols.errors import InputError
 
 
@@ -40,7 +41,7 @@ def is_same_file(key: str, old: object, new: object, copies: Mapping[str, str]) 
         return before[0].name == after[0].name
     if before == after and key != "environment.network":
         return True
-    return Path(stored_name("files", *_read(key, after[0]))).stem == Path(copies[key]).stem
+    return digest(io.BytesIO(_read(key, after[0])[0])) == Path(copies[key]).stem
 
 
 def _read(key: str, path: Path) -> tuple[bytes, str]:

@@ -9,7 +9,8 @@ import numpy as np
 
 from biols.agent.merging import combine, fingerprints, overlaps
 from biols.agent.record import Record
-from biols.agent.store import Store, by_experiment
+from biols.agent.rows import by_experiment
+from biols.agent.store import Store
 from biols.agent.wording import counted
 from biols.dataset import Dataset, name_key
 from biols.design import Experiment

@@ -2,7 +2,8 @@
 
 import itertools
 from collections.abc import Sequence
-from dataclasses import astuple, fields
+from dataclasses import fields
+from operator import attrgetter
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -28,7 +29,8 @@ def write_results(directory: Path, posterior: "Posterior", rounds: Sequence[Roun
         ["source", "target", "probability", "weight", "weight_low", "weight_high"],
         ([names[i], names[j], *numbers[i][j]] for i, j in itertools.permutations(range(len(names)), 2)),
     )
-    write_csv(directory / "variables.csv", [field.name for field in fields(Verdict)], map(astuple, posterior.verdicts))
+    header = [field.name for field in fields(Verdict)]
+    write_csv(directory / "variables.csv", header, map(attrgetter(*header), posterior.verdicts))
     columns = list(dict.fromkeys(itertools.chain(ROUND_COLUMNS, *rounds)))
     write_csv(directory / "rounds.csv", columns, ([row.get(column) for column in columns] for row in rounds))
 

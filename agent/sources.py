@@ -73,6 +73,7 @@ def rows_of(
         sample=samples,
         columns=_header(x),
     )
+    data = replace(data, x=data.x.copy())  # the store keeps these rows, and the caller may reuse its array
     return _in_order(data.with_variables(names), columns)
 
 

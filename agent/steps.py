@@ -77,7 +77,7 @@ def receive(
     if not intake.changed:
         return record, intake.receipts
 
-    new = Dataset.concatenate(list(intake.changed.values()))
+    new = Dataset.concatenate(list(intake.changed.values()), share=True)
     kept = sum(experiment.rows for experiment in record.told if experiment.id not in intake.changed)
     check_size(rows=kept + len(new), readout=new.x[0].size)
     file = store.add_rows(new)

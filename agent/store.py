@@ -7,17 +7,18 @@ import logging
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
-from typing import TypeVar
+from typing import Any, TypeVar
 
 import numpy as np
 from filelock import AcquireReturnProxy, FileLock, Timeout
 from pydantic import ValidationError
 
 from biols.agent.record import FORMAT, ExperimentRecord, Findings, Record
+from biols.agent.rows import Pile, by_experiment
 from biols.dataset import Dataset
 from biols.design import Experiment
 from biols.errors import InputError
-from biols.files import atomic_write
+from biols.files.writing import DRAFTS, atomic_write, draft_in, publish
 
 RECORD = "campaign.json"
 REPORT = "report.html"
@@ -30,9 +31,10 @@ Loaded = TypeVar("Loaded")
 log = logging.getLogger(__name__)
 
 
-def stored_name(folder: str, content: bytes, suffix: str) -> str:
-    """Where content is kept. The name holds its digest, so writing it twice is harmless and damage shows."""
-    return f"store/{folder}/{hashlib.sha256(content).hexdigest()[:_DIGEST_LENGTH]}{suffix}"
+def digest(file: io.BufferedIOBase) -> str:
+    """A stored file's name, so that writing it twice is harmless and damage shows."""
+    file.seek(0)
+    return hashlib.file_digest(file, "sha256").hexdigest()[:_DIGEST_LENGTH]
 
 
 class Store:
@@ -40,8 +42,11 @@ class Store:
         self.directory = directory
         self._lock = FileLock(directory / "store" / "write.lock")
         self._parsed: tuple[bytes, Record] | None = None
+        self._locked_record: Record | None = None
         self._rows: dict[str, dict[str, Dataset]] = {}
+        self._pile = Pile()
         self._added: list[Path] = []
+        self._is_swept = False
 
     def exists(self) -> bool:
         return (self.directory / RECORD).is_file()
@@ -56,6 +61,8 @@ class Store:
 
     def read(self) -> Record:
         """The latest record, whichever process wrote it."""
+        if self._lock.is_locked and self._locked_record:  # nobody else can have changed it
+            return self._locked_record
         if not self.exists():
             raise InputError(f"{self.directory} is not a campaign folder: it has no {RECORD}.")
         content = (self.directory / RECORD).read_bytes()
@@ -75,27 +82,17 @@ class Store:
                     raise
 
     def commit(self, record: Record) -> None:
-        content = record.model_dump_json(indent=1).encode()
+        content, self._locked_record = record.model_dump_json(indent=1).encode(), None
         if not self.exists() or content != (self.directory / RECORD).read_bytes():
             atomic_write(self.directory / RECORD, content)
-        self._parsed = content, record
+        self._parsed, self._locked_record = (content, record), record
 
     def add(self, folder: str, content: bytes, suffix: str) -> str:
-        name = stored_name(folder, content, suffix)
-        path = self.directory / name
-        if not path.exists():
-            self._added.append(path)
-            atomic_write(path, content)
-        return name
+        return self._add(folder, lambda file: file.write(content), suffix)
 
     def load(self, name: str) -> bytes:
-        path = self.directory / name
-        if not path.is_file():
-            raise InputError(f"The campaign folder is damaged: {path} is missing. Restore it from a copy.")
-        content = path.read_bytes()
-        if stored_name(path.parent.name, content, path.name[_DIGEST_LENGTH:]) != name:
-            raise InputError(f"The campaign folder is damaged: {path} was changed. Restore it from a copy.")
-        return content
+        with self._open(name) as file:
+            return file.read()
 
     def findings(self, record: Record) -> Findings | None:
         return Findings.model_validate_json(self.load(record.findings)) if record.findings else None
@@ -112,21 +109,26 @@ class Store:
         return Experiment(experiment.id, record.names, values, experiment.reason)
 
     def add_rows(self, data: Dataset) -> str:
-        """Keep rows as an `.npz` data file, which `biols fit` can also read."""
-        buffer = io.BytesIO()
-        np.savez(buffer, **{key: array for key in _ARRAYS if (array := getattr(data, key)) is not None})
-        return self.add("data", buffer.getvalue(), ".npz")
+        """Keep rows as an `.npz` data file, which `biols fit` can also read. Nobody may change `data` afterwards."""
+        arrays: dict[str, Any] = {key: array for key in _ARRAYS if (array := getattr(data, key)) is not None}
+        name = self._add("data", lambda file: np.savez(file, **arrays), ".npz")
+        self._rows[name] = by_experiment(Dataset.of(**arrays))
+        return name
 
     def rows(self, experiment: ExperimentRecord) -> Dataset:
         name = experiment.versions[-1]
         if name not in self._rows:
-            with np.load(io.BytesIO(self.load(name)), allow_pickle=False) as arrays:
+            with self._open(name) as file, np.load(file, allow_pickle=False) as arrays:
                 self._rows[name] = by_experiment(Dataset.of(**arrays))
         return self._rows[name][experiment.id]
 
     def data(self, record: Record) -> Dataset:
-        """The rows in use, in the order of their experiments, whenever each arrived."""
-        return Dataset.concatenate([self.rows(told) for told in record.told] or [Dataset.empty(record.names)])
+        """The rows in use, in the order of their experiments, whenever each arrived.
+
+        A writer gets the store's own arrays, and must not change them.
+        """
+        parts = [self.rows(told) for told in record.told] or [Dataset.empty(record.names)]
+        return self._pile.join(parts) if self._lock.is_locked else Dataset.concatenate(parts)
 
     def columns(self, record: Record) -> tuple[str, ...] | None:
         return next(filter(None, (self.rows(told).columns for told in record.told)), None)
@@ -140,8 +142,8 @@ class Store:
         new_folders = [path for path in (self.directory, *self.directory.parents) if not path.exists()]
         (self.directory / "store").mkdir(parents=True, exist_ok=True)
         with self._turn():
-            before = self.read() if self.exists() else None
-            self._added = []
+            self._added, self._locked_record = [], None
+            before = self._locked_record = self.read() if self.exists() else None
             try:
                 yield
             except InputError:
@@ -161,6 +163,26 @@ class Store:
             yield
         finally:
             lock.release()
+
+    def _add(self, folder: str, write: Callable[[io.BufferedRandom], object], suffix: str) -> str:
+        with draft_in(self.directory / "store" / folder) as draft:
+            write(draft)
+            name = f"store/{folder}/{digest(draft)}{suffix}"
+            if not (path := self.directory / name).exists():
+                self._added.append(path)
+                publish(draft, path)
+        return name
+
+    @contextmanager
+    def _open(self, name: str) -> Iterator[io.BufferedReader]:
+        path = self.directory / name
+        if not path.is_file():
+            raise InputError(f"The campaign folder is damaged: {path} is missing. Restore it from a copy.")
+        with path.open("rb") as file:
+            if digest(file) != path.name[:_DIGEST_LENGTH]:
+                raise InputError(f"The campaign folder is damaged: {path} was changed. Restore it from a copy.")
+            file.seek(0)
+            yield file
 
     def _turn(self) -> AcquireReturnProxy:
         try:
@@ -192,23 +214,12 @@ class Store:
                 folder.rmdir()
 
     def _sweep(self) -> None:
-        """Remove earlier posteriors, and the temporary files of a process that was killed."""
+        """Remove earlier posteriors, and once, the drafts of a process that was killed."""
         record = self.read()
         in_use = {self.directory / name for name in (record.posterior, record.findings) if name}
         unused = set(self.directory.glob("store/posterior/*")) - in_use
-        temporary = f".{'[0-9a-f]' * 32}.tmp"
-        for folder in ("", "store/*/", f"{SHEETS}/"):
-            unused.update(self.directory.glob(folder + temporary))
+        for folder in () if self._is_swept else ("", "store/*/", f"{SHEETS}/"):
+            unused.update(self.directory.glob(folder + DRAFTS))
+        self._is_swept = True
         for path in unused:
             path.unlink(missing_ok=True)
-
-
-def by_experiment(data: Dataset) -> dict[str, Dataset]:
-    """Each label's rows, in the order in which the labels first appear. Adjacent rows are not copied."""
-    positions: dict[str, list[int]] = {}
-    for position, label in enumerate(data.experiment.tolist()):
-        positions.setdefault(label, []).append(position)
-    return {
-        label: data.take(slice(rows[0], rows[-1] + 1) if rows[-1] - rows[0] + 1 == len(rows) else rows)
-        for label, rows in positions.items()
-    }

@@ -1,12 +1,15 @@
 """Rows of experimental data, as inference takes them."""
 
+import itertools
 import math
 import unicodedata
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from functools import lru_cache
 from typing import Any
 
 import numpy as np
+from numpy.lib.array_utils import byte_bounds
 
 from biols.errors import InputError, suggestion
 
@@ -19,13 +22,14 @@ MAX_NUMBERS = 1_000_000_000
 MAX_MAGNITUDE = 1e100
 """Sums of squares must stay finite."""
 
-_ROW_FIELDS = ("x", "values", "targets", "experiment", "pair", "sample", "labelled")
+ROW_FIELDS = ("x", "values", "targets", "experiment", "pair", "sample", "labelled")
 
 
 def default_names(count: int) -> tuple[str, ...]:
     return tuple(f"z{index}" for index in range(count))
 
 
+@lru_cache(maxsize=4096)  # every step looks up all the experiments' ids
 def name_key(name: str) -> str:
     """What two spellings of one name share: letter case, spacing and Unicode composition do not count."""
     return " ".join(unicodedata.normalize("NFC", name).replace("\ufeff", "").split()).casefold()
@@ -135,8 +139,11 @@ class Dataset:
         return cls.of(np.empty((0, 0)), np.empty((0, len(names))), names=names)
 
     @classmethod
-    def concatenate(cls, parts: Sequence["Dataset"]) -> "Dataset":
-        """The rows of one or more parts. Given labels are kept; experiments inferred in different parts stay apart."""
+    def concatenate(cls, parts: Sequence["Dataset"], *, share: bool = False) -> "Dataset":
+        """The rows of one or more parts. Given labels are kept; experiments inferred in different parts stay apart.
+
+        With `share`, parts that lie side by side in memory are not copied.
+        """
         parts = [part for part in parts if len(part)] or parts[:1]
         first = parts[0]
         if len(parts) == 1:
@@ -145,7 +152,8 @@ class Dataset:
         for part in parts:
             named.check_compatible(part)
         check_size(rows=sum(map(len, parts)), readout=first.x[0].size)
-        joined = {field: np.concatenate([getattr(part, field) for part in parts]) for field in _ROW_FIELDS}
+        join = _rejoined if share else np.concatenate
+        joined = {field: join([getattr(part, field) for part in parts]) for field in ROW_FIELDS}
         origin = np.repeat(np.arange(len(parts)), [len(part) for part in parts])
         groups = np.stack([origin, numbered(joined["experiment"])], axis=1)
         joined["experiment"] = _label_the_rest(joined["experiment"], joined["labelled"], groups)
@@ -172,7 +180,7 @@ class Dataset:
 
     def take(self, rows: np.ndarray | Sequence[int] | slice) -> "Dataset":
         """The rows at these indices, or under this mask."""
-        return replace(self, **{field: getattr(self, field)[rows] for field in _ROW_FIELDS})
+        return replace(self, **{field: getattr(self, field)[rows] for field in ROW_FIELDS})
 
     def with_variables(self, names: Sequence[str]) -> "Dataset":
         """The same rows over `names`, in that order and spelling. A variable that is new here was left alone."""
@@ -196,6 +204,21 @@ class Dataset:
         position = {name_key(column): index for index, column in enumerate(self.columns or ())}
         found = [position[key] for key in map(name_key, self.names) if key in position]
         return found if len(found) == len(self.names) else None
+
+
+def _rejoined(arrays: list[np.ndarray]) -> np.ndarray:
+    """As `np.concatenate`, but a view if the arrays are consecutive slices of one."""
+    first, owner = arrays[0], arrays[0].base
+    bounds = list(map(byte_bounds, arrays))
+    if (
+        isinstance(owner, np.ndarray)
+        and owner.flags.c_contiguous
+        and all(array.base is owner and array.dtype == first.dtype and array.flags.c_contiguous for array in arrays)
+        and all(before[1] == after[0] for before, after in itertools.pairwise(bounds))
+    ):
+        shape = (sum(map(len, arrays)), *first.shape[1:])
+        return np.ndarray(shape, first.dtype, buffer=owner, offset=bounds[0][0] - byte_bounds(owner)[0])
+    return np.concatenate(arrays)
 
 
 def _array(given: Any, what: str) -> np.ndarray:

@@ -5,7 +5,8 @@ import io
 import math
 import os
 import uuid
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager
 from pathlib import Path
 
 import numpy as np
@@ -13,21 +14,36 @@ import numpy as np
 from biols.design import Experiment
 
 FORMULA_STARTS = ("=", "+", "-", "@")
+DRAFTS = f".{'[0-9a-f]' * 32}.tmp"
+"""The pattern of the files that a kill can leave behind."""
 
 
 def atomic_write(path: str | Path, data: bytes) -> None:
-    """Replace `path` durably, making its folder. A kill can leave a `.*.tmp` file beside it, never a partial one."""
+    """Replace `path` durably, making its folder. A kill can leave a draft beside it, never a partial file."""
     path = Path(path)
-    path.parent.mkdir(parents=True, exist_ok=True)
-    temporary = path.with_name(f".{uuid.uuid4().hex}.tmp")
+    with draft_in(path.parent) as draft:
+        draft.write(data)
+        publish(draft, path)
+
+
+@contextmanager
+def draft_in(folder: Path) -> Iterator[io.BufferedRandom]:
+    """A new file, which is removed unless it is published."""
+    folder.mkdir(parents=True, exist_ok=True)
+    path = folder / f".{uuid.uuid4().hex}.tmp"
     try:
-        with temporary.open("xb") as file:
-            file.write(data)
-            file.flush()
-            os.fsync(file.fileno())
-        temporary.replace(path)
+        with path.open("xb+") as draft:
+            yield draft
     finally:
-        temporary.unlink(missing_ok=True)
+        path.unlink(missing_ok=True)
+
+
+def publish(draft: io.BufferedRandom, path: Path) -> None:
+    """Sync a draft and rename it to `path`, in the same folder."""
+    draft.flush()
+    os.fsync(draft.fileno())
+    draft.close()
+    Path(draft.name).replace(path)
     if os.name == "posix":  # the rename survives a power cut only once the folder is synced
         folder = os.open(path.parent, os.O_RDONLY)
         try:

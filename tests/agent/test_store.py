@@ -78,6 +78,21 @@ def test_sigkill_changes_no_result():
     assert finished.stdout.count("2 kills changed no result") == 2, finished.stderr
 
 
+def test_the_next_command_removes_a_killed_ones_drafts(lab):
+    drafts = [lab.directory / folder / f".{'0' * 32}.tmp" for folder in ("", "store/asked", "sheets")]
+    lab.ask()
+    for draft in drafts:
+        draft.touch()
+    Campaign.open(lab.directory).ask()
+    assert not any(draft.exists() for draft in drafts)
+
+
+def test_a_writer_sees_what_another_wrote_since_its_last_turn(lab):
+    lab.ask()
+    Campaign.open(lab.directory).withdraw("exp001")
+    assert lab.ask().id == "exp002"
+
+
 def test_two_writers_take_turns(lab, measure):
     def tell(experiment):
         Campaign.open(lab.directory).tell(experiment.id, measure(experiment.values))

@@ -107,3 +107,22 @@ def test_variables_are_matched_by_name():
     assert not data.with_variables(["B", "new", "A"]).targets[:, 1].any()
     with pytest.raises(InputError, match="'b' is not one of"):
         data.with_variables(["a"])
+
+
+@pytest.mark.parametrize(
+    ("cuts", "is_shared"),
+    [
+        (np.s_[1:3, 3:4, 4:6], True),
+        (np.s_[0:2, 3:5], False),
+        (np.s_[3:6, 0:3], False),
+        (np.s_[0:3:2, 3:6], False),
+    ],
+    ids=["consecutive", "a gap", "swapped", "strided"],
+)
+def test_only_consecutive_parts_are_joined_without_a_copy(cuts, is_shared):
+    data = Dataset.of(np.arange(24).reshape(6, 2, 2), np.arange(12).reshape(6, 2))
+    parts = [data.take(cut) for cut in cuts]
+    shared, copied = Dataset.concatenate(parts, share=True), Dataset.concatenate(parts)
+    np.testing.assert_array_equal(shared.x, copied.x, strict=True)
+    np.testing.assert_array_equal(shared.values, copied.values, strict=True)
+    assert (np.shares_memory(shared.x, data.x), np.shares_memory(copied.x, data.x)) == (is_shared, False)
