@@ -8,7 +8,7 @@ import sys
 import threading
 from contextlib import suppress
 
-RARE_COLLECTION = 200_000
+RARE_COLLECTION = 1_000_000
 """Allocations between garbage collections. At Python's 700, collecting takes a fifth of a large library's import."""
 NEW_DATABASE = "--new-database"
 
