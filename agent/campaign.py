@@ -35,6 +35,8 @@ if TYPE_CHECKING:
     from biols.acquisition import Acquisition
     from biols.inference import Posterior
 
+NO_ENVIRONMENT = "This campaign has no [environment] to run on. For a lab, use init, ask and tell."
+
 log = logging.getLogger(__name__)
 
 
@@ -105,7 +107,7 @@ class Campaign:
     def run(self, on_round: Callable[[Round], None] = lambda row: None) -> None:
         """Experiment on the environment until a stop rule is met."""
         if self.environment is None:
-            raise InputError("This campaign has no [environment] to run on. For a lab, use init, ask and tell.")
+            raise InputError(NO_ENVIRONMENT)
         with self._store.running():
             with self._store.writing():
                 self._updated()

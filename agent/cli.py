@@ -13,7 +13,7 @@ from typing import Annotated, NoReturn
 
 import typer
 
-from biols.agent.campaign import Campaign
+from biols.agent.campaign import NO_ENVIRONMENT, Campaign
 from biols.agent.config_file import load_config, parse_changes
 from biols.agent.record import ExperimentRecord
 from biols.agent.status import SHOWN, summary
@@ -62,7 +62,7 @@ def run(out: Out, file: OptionalFile = None, sets: Sets = None) -> None:
     config = file or (Campaign.open(out).config if (out / RECORD).exists() else demo)
     changes = parse_changes(sets or ())
     if load_config(config, changes).environment is None:
-        raise InputError("This campaign has no [environment] to run on. For a lab, use init, ask and tell.")
+        raise InputError(NO_ENVIRONMENT)
     campaign = Campaign.create(out, config, changes=changes)
     done = sum(experiment.asked and experiment.state == "told" for experiment in campaign.experiments)
     with showing_rounds(done, campaign.round_limit) as show:

@@ -1,10 +1,8 @@
 """A comparison's folder: the campaign file that it is for, each finished campaign's rounds, and the results."""
 
-import itertools
 import json
 import uuid
 from collections.abc import Mapping, Sequence
-from dataclasses import astuple, fields
 from pathlib import Path
 from typing import Any
 
@@ -12,10 +10,10 @@ from biols.agent.changes import FREE, within
 from biols.agent.compare_jobs import Job
 from biols.agent.compare_summary import Comparison, Saving
 from biols.agent.record import Round
-from biols.agent.results import ROUND_COLUMNS
+from biols.agent.results import write_records, write_rounds
 from biols.agent.store import RECORD
 from biols.errors import InputError
-from biols.files import atomic_write, naming, write_csv
+from biols.files import atomic_write, naming
 
 FORMAT = 1
 MANIFEST = "comparison.json"
@@ -60,14 +58,12 @@ class Folder:
             for seed, rounds in seeds.items()
             for row in rounds
         ]
-        columns = list(dict.fromkeys(itertools.chain(("arm", "seed"), ROUND_COLUMNS, *rows)))
-        write_csv(self.directory / "curves.csv", columns, (map(row.get, columns) for row in rows))
+        write_rounds(self.directory / "curves.csv", rows, first=("arm", "seed"))
 
     def write_summary(self, comparison: Comparison) -> None:
         from biols.agent.compare_plot import plot_curves  # matplotlib is slow to import
 
-        header = [field.name for field in fields(Saving)]
-        write_csv(self.directory / "summary.csv", header, map(astuple, comparison.savings()))
+        write_records(self.directory / "summary.csv", Saving, comparison.savings())
         atomic_write(self.directory / "summary.txt", f"{comparison}\n".encode())
         atomic_write(self.directory / "curves.png", plot_curves(comparison))
 

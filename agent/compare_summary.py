@@ -9,6 +9,7 @@ from typing import Self
 import numpy as np
 
 from biols.agent.record import Round
+from biols.agent.wording import counted
 
 RESAMPLES = 2000
 INTERVAL = (0.025, 0.975)
@@ -100,7 +101,7 @@ class Comparison:
         return _finite(estimates[0]), _finite(low), _finite(high)
 
     def __str__(self) -> str:
-        lines = [f"Mean {self.metric} over {self.seeds} seed{'s' * (self.seeds > 1)}:"]
+        lines = [f"Mean {self.metric} over {counted(self.seeds, 'seed')}:"]
         for baseline in self.campaigns:
             curve = self.curve(baseline)
             lines.append(f"{baseline} ends at {curve.error[0, -1]:.3g} after {curve.rows[0, -1]:,.0f} rows.")

@@ -1,7 +1,7 @@
 """A posterior as CSV results, and as the findings that `status` reads."""
 
 import itertools
-from collections.abc import Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import fields
 from operator import attrgetter
 from pathlib import Path
@@ -29,10 +29,20 @@ def write_results(directory: Path, posterior: "Posterior", rounds: Sequence[Roun
         ["source", "target", "probability", "weight", "weight_low", "weight_high"],
         ([names[i], names[j], *numbers[i][j]] for i, j in itertools.permutations(range(len(names)), 2)),
     )
-    header = [field.name for field in fields(Verdict)]
-    write_csv(directory / "variables.csv", header, map(attrgetter(*header), posterior.verdicts))
-    columns = list(dict.fromkeys(itertools.chain(ROUND_COLUMNS, *rounds)))
-    write_csv(directory / "rounds.csv", columns, ([row.get(column) for column in columns] for row in rounds))
+    write_records(directory / "variables.csv", Verdict, posterior.verdicts)
+    write_rounds(directory / "rounds.csv", rounds)
+
+
+def write_records(path: Path, kind: type, records: Iterable[object]) -> None:
+    """A column for each field of a dataclass."""
+    header = [field.name for field in fields(kind)]
+    write_csv(path, header, map(attrgetter(*header), records))
+
+
+def write_rounds(path: Path, rounds: Sequence[Mapping[str, object]], first: Sequence[str] = ()) -> None:
+    """A column for each key that any round has."""
+    columns = list(dict.fromkeys(itertools.chain(first, ROUND_COLUMNS, *rounds)))
+    write_csv(path, columns, (map(row.get, columns) for row in rounds))
 
 
 def findings(posterior: "Posterior") -> Findings:

@@ -13,13 +13,14 @@ from biols.agent.record import Record
 from biols.agent.scoring import Scorer
 from biols.agent.seeds import Stream, derive_seed
 from biols.agent.sources import Source
-from biols.agent.space import design_space, limits_seen, spelled_prior
+from biols.agent.space import design_space, limits_seen
 from biols.agent.store import Store
 from biols.dataset import check_names, check_size, default_names, name_key
 from biols.environments import Environment, make_environment
 from biols.environments.checker import check_declarations
 from biols.environments.settings import SIMULATORS
 from biols.errors import InputError
+from biols.prior_knowledge import check_prior
 
 if TYPE_CHECKING:
     import torch
@@ -51,9 +52,7 @@ class Setup:
 
     def check(self) -> None:
         """Raise now whatever a later round would raise over the config."""
-        from biols.prior_knowledge import check_prior
-
-        check_prior(spelled_prior(self.config, self.space.names), self.space.names)
+        check_prior(self.config.prior, self.space.names)
         self.device()
         if self._objects.acquisition is not None or "acquisition" not in self._record.objects:
             self.acquisition().check(self.space)

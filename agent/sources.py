@@ -73,23 +73,15 @@ def rows_of(
         sample=samples,
         columns=_header(x),
     )
-    data = replace(data, x=data.x.copy())  # the store keeps these rows, and the caller may reuse its array
-    return _in_order(data.with_variables(names), columns)
+    if columns is not None and data.x.shape[1:] == (len(columns),):
+        data = data.with_columns(columns)
+    return replace(data.with_variables(names), x=data.x.copy())  # the store keeps it, and the caller may reuse its own
 
 
 def _header(table: Any) -> tuple[str, ...] | None:
     """A data frame's column names, unless they are only its default numbers."""
     header = tuple(getattr(table, "columns", ()))
     return header if header and all(isinstance(name, str) for name in header) else None
-
-
-def _in_order(data: Dataset, columns: tuple[str, ...] | None) -> Dataset:
-    if columns is None or data.x.shape[1:] != (len(columns),):
-        return data
-    position = {name_key(column): index for index, column in enumerate(data.columns or columns)}
-    if missing := [column for column in columns if name_key(column) not in position]:
-        raise InputError(f"x lacks the readout column {missing[0]!r}.")
-    return replace(data, x=data.x[:, [position[name_key(column)] for column in columns]], columns=columns)
 
 
 def _row_numbers(rows: Sequence[int] | None, sheet: Experiment) -> np.ndarray:

@@ -6,11 +6,10 @@ from dataclasses import replace
 
 import numpy as np
 
-from biols.agent.config import Config, DesignSettings, VariableSettings
-from biols.dataset import Dataset, name_key
+from biols.agent.config import DesignSettings, VariableSettings
+from biols.dataset import Dataset, variable_index
 from biols.design import DesignSpace, Limits
-from biols.errors import InputError, suggestion
-from biols.settings import PriorSettings
+from biols.errors import InputError
 
 EXTRA_SAMPLES = 10
 """A linear readout needs a few more rows than there are variables to place one of them."""
@@ -22,7 +21,7 @@ def design_space(
     """With `binding`, the declared limits are a safe range that the design can only narrow."""
     own = dict.fromkeys(names, VariableSettings())
     for given, settings in design.variable.items():
-        name = spelled(given, names, "design.variable")
+        name = names[variable_index(given, names, "design.variable")]
         own[name] = own[name].model_copy(update=settings.model_dump(exclude_none=True))
     base = dict(zip(names, declared or (), strict=False))
     limits = tuple(_limits(name, own[name], design.range, base.get(name), binding) for name in names)
@@ -32,14 +31,18 @@ def design_space(
 
 def limits_seen(parts: Sequence[Dataset]) -> tuple[Limits, ...]:
     """The range that each variable was set to; else the one it was seen in; else the one all variables were set to."""
-    data = Dataset.concatenate(parts)
-    observed = data.observed_columns()
-    every_value = data.values[~np.isnan(data.values)]
+    for part in parts:
+        parts[0].check_compatible(part)
+    values = np.concatenate([part.values for part in parts])
+    observed = next(filter(None, (part.observed_columns() for part in parts)), None)
+    every_value = values[~np.isnan(values)]
     limits = []
-    for index, column in enumerate(data.values.T):
+    for index, column in enumerate(values.T):
         seen = column[~np.isnan(column)]
-        if not seen.size:
-            seen = data.x[:, observed[index]] if observed else every_value if every_value.size else np.array([-1, 1])
+        if not seen.size and observed:
+            seen = np.concatenate([part.x[:, observed[index]] for part in parts])
+        elif not seen.size:
+            seen = every_value if every_value.size else np.array([-1, 1])
         limits.append(Limits(float(seen.min()), float(seen.max())))
     return tuple(limits)
 
@@ -53,25 +56,6 @@ def allows(space: DesignSpace, values: np.ndarray) -> bool:
         if (nearest != given).any():
             return False
     return bool((~np.isnan(values)).sum(axis=1).max() <= space.max_targets)
-
-
-def spelled(name: str, names: Sequence[str], where: str) -> str:
-    """The campaign's spelling of a variable's name."""
-    for known in names:
-        if name_key(known) == name_key(name):
-            return known
-    raise InputError(f"{where} names {name!r}, which is not a variable. {suggestion(name, names)}")
-
-
-def spelled_prior(config: Config, names: Sequence[str]) -> PriorSettings:
-    prior = config.prior
-    edges = tuple(
-        edge.model_copy(update={end: spelled(getattr(edge, end), names, "prior.edges") for end in ("source", "target")})
-        for edge in prior.edges
-    )
-    order = {spelled(name, names, "prior.order"): weight for name, weight in prior.order.items()}
-    fixed_order = tuple(spelled(name, names, "prior.fixed_order") for name in prior.fixed_order)
-    return prior.model_copy(update={"edges": edges, "order": order, "fixed_order": fixed_order})
 
 
 def _limits(

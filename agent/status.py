@@ -6,8 +6,9 @@ from biols.agent import stopping
 from biols.agent.campaign import Campaign
 from biols.agent.record import ExperimentRecord, Findings, Record
 from biols.agent.results import RULED_OUT, SETTLED
-from biols.agent.wording import counted, listed, setting
+from biols.agent.wording import counted, setting
 from biols.design import Limits
+from biols.errors import listed
 
 SHOWN = 20
 

@@ -17,7 +17,7 @@ from biols.agent.results import findings, write_results
 from biols.agent.seeds import Stream, derive_seed
 from biols.agent.setup import Objects, Setup
 from biols.agent.sources import Source
-from biols.agent.space import allows, spelled_prior
+from biols.agent.space import allows
 from biols.agent.store import Store
 from biols.dataset import Dataset, check_size, name_key
 from biols.design import Experiment
@@ -128,7 +128,7 @@ def update(store: Store, setup: Setup, record: Record, *, outputs: bool) -> Reco
     posterior = fit(
         data,
         settings=config.posterior,
-        prior=spelled_prior(config, record.names),
+        prior=config.prior,
         earlier=setup.posterior(record.copies["prior.from"]) if config.prior.earlier else None,
         limits=setup.space.limits,
         previous=setup.posterior(record.posterior) if record.posterior and record.owed.warm else None,

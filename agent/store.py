@@ -18,6 +18,7 @@ from biols.agent.rows import Pile, by_experiment
 from biols.dataset import Dataset
 from biols.design import Experiment
 from biols.errors import InputError
+from biols.files.archives import KEYS
 from biols.files.writing import DRAFTS, atomic_write, draft_in, publish
 
 RECORD = "campaign.json"
@@ -25,7 +26,6 @@ REPORT = "report.html"
 OUTPUTS = ("edges.csv", "variables.csv", "rounds.csv", REPORT, "graph.graphml", "graph.png")
 SHEETS = "sheets"
 _DIGEST_LENGTH = 16
-_ARRAYS = ("x", "values", "targets", "experiment", "pair", "sample", "names", "columns")
 
 Loaded = TypeVar("Loaded")
 log = logging.getLogger(__name__)
@@ -110,7 +110,7 @@ class Store:
 
     def add_rows(self, data: Dataset) -> str:
         """Keep rows as an `.npz` data file, which `biols fit` can also read. Nobody may change `data` afterwards."""
-        arrays: dict[str, Any] = {key: array for key in _ARRAYS if (array := getattr(data, key)) is not None}
+        arrays: dict[str, Any] = {key: array for key in KEYS if (array := getattr(data, key)) is not None}
         name = self._add("data", lambda file: np.savez(file, **arrays), ".npz")
         self._rows[name] = by_experiment(Dataset.of(**arrays))
         return name

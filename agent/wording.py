@@ -1,6 +1,6 @@
 """Phrases that several messages share."""
 
-from collections.abc import Sequence
+from biols.errors import listed
 
 
 def counted(count: int, noun: str) -> str:
@@ -9,7 +9,3 @@ def counted(count: int, noun: str) -> str:
 
 def setting(targets: tuple[str, ...]) -> str:
     return f"setting {listed(targets)}" if targets else "leaving everything alone"
-
-
-def listed(names: Sequence[str], most: int = 12) -> str:
-    return ", ".join(names[:most]) + (f" and {len(names) - most} more" if len(names) > most else "")

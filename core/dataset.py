@@ -47,6 +47,14 @@ def check_names(names: Sequence[str], what: str = "variable") -> None:
         seen[key] = name
 
 
+def variable_index(name: str, names: Sequence[str], where: str) -> int:
+    """The place of a variable that the config key `where` names, in any spelling."""
+    for index, known in enumerate(names):
+        if name_key(known) == name_key(name):
+            return index
+    raise InputError(f"{where} names {name!r}, which is not a variable. {suggestion(name, names)}")
+
+
 def numbered(labels: np.ndarray) -> np.ndarray:
     """A number from 0 for each label, by first appearance, so that spelling cannot change a result."""
     starts_run = np.ones(len(labels), dtype=bool)
@@ -195,6 +203,14 @@ class Dataset:
         targets = np.zeros(values.shape, dtype=bool)
         values[:, placed], targets[:, placed] = self.values, self.targets
         return replace(self, names=tuple(names), values=values, targets=targets)
+
+    def with_columns(self, columns: Sequence[str]) -> "Dataset":
+        """The same rows with the readout columns in this order and spelling. Unnamed ones are taken to be in order."""
+        position = {name_key(column): index for index, column in enumerate(self.columns or columns)}
+        if different := sorted(position.keys() ^ set(map(name_key, columns))):
+            raise InputError(f"The readout columns differ from the campaign's in {different[:10]}.")
+        order = [position[name_key(column)] for column in columns]
+        return replace(self, x=self.x if order == sorted(order) else self.x[:, order], columns=tuple(columns))
 
     def __len__(self) -> int:
         return len(self.x)

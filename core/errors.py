@@ -1,11 +1,15 @@
-"""The error that bad input raises."""
+"""The error that bad input raises, and phrases for messages about input."""
 
 import difflib
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 
 
 class InputError(ValueError):
     """Something the user gave is wrong; the message names the cause. The command line exits with status 2."""
+
+
+def listed(items: Sequence[str], most: int = 12) -> str:
+    return ", ".join(items[:most]) + (f" and {len(items) - most:,} more" if len(items) > most else "")
 
 
 def suggestion(name: str, known: Iterable[str]) -> str:

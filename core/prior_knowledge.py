@@ -6,7 +6,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from biols.errors import InputError, suggestion
+from biols.dataset import variable_index
+from biols.errors import InputError
 from biols.settings import PriorSettings
 
 
@@ -22,12 +23,9 @@ class Knowledge:
 
 def check_prior(prior: PriorSettings, names: Sequence[str]) -> Knowledge:
     d = len(names)
-    positions = {name.casefold(): index for index, name in enumerate(names)}
 
     def locate(name: str, key: str) -> int:
-        if name.casefold() not in positions:
-            raise InputError(f"prior.{key} names {name!r}, which is not a variable. {suggestion(name, names)}")
-        return positions[name.casefold()]
+        return variable_index(name, names, f"prior.{key}")
 
     probability = np.full((d, d), np.nan)
     for edge in prior.edges:

@@ -5,16 +5,15 @@ import math
 import zipfile
 import zlib
 from collections.abc import Sequence
-from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
 from numpy.lib import format as npy
 
-from biols.dataset import MAX_NUMBERS, Dataset, check_size, name_key
+from biols.dataset import MAX_NUMBERS, Dataset, check_size
 from biols.errors import InputError
 
-KEYS = ("x", "values", "names", "experiment", "targets", "pair", "sample", "columns")
+KEYS = ("x", "values", "targets", "experiment", "pair", "sample", "names", "columns")
 
 
 def read_npz(path: Path, *, variables: Sequence[str] | None, columns: Sequence[str] | None) -> Dataset:
@@ -36,7 +35,7 @@ def read_npz(path: Path, *, variables: Sequence[str] | None, columns: Sequence[s
     data = Dataset.of(x, values, **arrays)  # type: ignore[arg-type]
     if variables is not None:
         data = data.with_variables(variables)
-    return _in_order(data, columns) if columns and data.columns else data
+    return data.with_columns(columns) if columns and data.columns else data
 
 
 def _members(archive: zipfile.ZipFile) -> dict[str, zipfile.ZipInfo]:
@@ -73,10 +72,3 @@ def _check_header(archive: zipfile.ZipFile, member: zipfile.ZipInfo, key: str) -
         raise InputError(f"{key!r} takes {size:,} bytes, past the limit of {8 * MAX_NUMBERS:,}.")
     if size > member.file_size:
         raise InputError(f"{key!r} is cut short: its shape is {shape}, but it has only {member.file_size:,} bytes.")
-
-
-def _in_order(data: Dataset, columns: Sequence[str]) -> Dataset:
-    position = {name_key(column): index for index, column in enumerate(data.columns or ())}
-    if different := sorted(position.keys() ^ set(map(name_key, columns))):
-        raise InputError(f"The readout columns differ from the campaign's in {different[:10]}.")
-    return replace(data, x=data.x[:, [position[name_key(column)] for column in columns]], columns=tuple(columns))

@@ -9,7 +9,7 @@ import numpy as np
 import pyarrow as pa
 
 from biols.dataset import Dataset, check_names, check_size, name_key
-from biols.errors import InputError, suggestion
+from biols.errors import InputError, listed, suggestion
 from biols.files.numerals import MISSING, matches
 from biols.files.roles import DO, Roles, assign_roles
 from biols.files.table import Table
@@ -148,10 +148,6 @@ def _readout(table: Table, roles: Roles, folder: Path) -> np.ndarray:
 def _report_left_out(path: Path, table: Table, roles: Roles, rows: np.ndarray) -> None:
     if roles.left_out:
         columns = [f"{table.header[column] or column + 1!r} ({why})" for column, why in roles.left_out.items()]
-        _log.warning("%s: columns left out of the readout: %s.", path, _listed(columns))
+        _log.warning("%s: columns left out of the readout: %s.", path, listed(columns))
     if len(rows):
-        _log.warning("%s: rows left out because they have no readout: %s.", path, _listed(list(map(str, rows))))
-
-
-def _listed(items: list[str], most: int = 12) -> str:
-    return ", ".join(items[:most]) + (f" and {len(items) - most:,} more" if len(items) > most else "")
+        _log.warning("%s: rows left out because they have no readout: %s.", path, listed(list(map(str, rows))))

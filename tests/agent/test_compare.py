@@ -1,9 +1,6 @@
 import csv
-import os
 import sqlite3
-import subprocess
 import sys
-import tempfile
 from contextlib import closing
 
 import pytest
@@ -42,33 +39,9 @@ def add(path):
         print("round", file=file)
 """
 NOTES_ON_A_CLUSTER = """
-import os, time, ray
 def add(path):
-    assert ray.is_initialized()
-    with path.open("a") as file:
-        print(os.environ["MACHINE"], ray.get_runtime_context().get_assigned_resources()["GPU"], file=file)
-    deadline = time.monotonic() + 120
-    while not path.with_name("lost").exists() and time.monotonic() < deadline:
-        time.sleep(0.05)
-"""
-TWO_MACHINES = """
-import os, pathlib, select, sys
-from unittest import mock
-from ray._private.node import Node
-from ray.cluster_utils import Cluster
-with mock.patch.object(Node, "start_api_server"), mock.patch.object(Node, "start_monitor"):
-    cluster, size = Cluster(), {"num_cpus": 1, "num_gpus": 1, "object_store_memory": 2**27, "resources": {"TPU": 0}}
-    os.environ["MACHINE"] = "head"
-    cluster.add_node(include_dashboard=False, **size)
-    os.environ["MACHINE"] = "doomed"
-    doomed = cluster.add_node(**size)
-print(cluster.address, flush=True)
-notes = pathlib.Path.home() / "notes"
-while not select.select([sys.stdin], [], [], 0.05)[0]:
-    if doomed and notes.exists() and "doomed" in notes.read_text():
-        doomed = cluster.remove_node(doomed, allow_graceful=False)
-        notes.with_name("lost").touch()
-cluster.shutdown()
+    import two_machines
+    two_machines.check_in()
 """
 
 
@@ -185,33 +158,15 @@ def test_mlflow_gets_a_parent_with_one_child_a_campaign_once(tmp_path, monkeypat
     assert timeless(on_ray.campaigns["cover"][5]) == timeless(local.campaigns["cover"][5])
 
 
-def test_a_cluster_without_the_files_loses_a_machine_and_no_campaign(tmp_path, noting, monkeypatch):
-    pytest.importorskip("ray")
-    from biols.environments.driver import SAFEGUARDS
-
+def test_a_cluster_without_the_files_loses_a_machine_and_no_campaign(tmp_path, noting, two_machines):
     def hide_the_plugin(finished, total):
         if not finished:
             (tmp_path / "plugin").rename(tmp_path / "hidden")
 
     (tmp_path / "plugin/compared_notes.py").write_text(NOTES_ON_A_CLUSTER)
-    monkeypatch.setenv("RAY_AUTH_MODE", "token")
-    monkeypatch.setenv("RAY_AUTH_TOKEN", os.urandom(16).hex())
-    with (
-        tempfile.TemporaryDirectory(dir="/tmp") as scratch,
-        subprocess.Popen(
-            [sys.executable, "-c", TWO_MACHINES],
-            stdin=subprocess.PIPE,
-            stdout=subprocess.PIPE,
-            text=True,
-            env=os.environ | SAFEGUARDS | {"HOME": str(tmp_path), "RAY_TMPDIR": scratch},
-        ) as cluster,
-    ):
-        address = cluster.stdout.readline().strip()
-        config = load_config(CONFIG, {"environment.host": "ray", "environment.address": address})
-        result = compare(config, [noting], 2, tmp_path / "out", on_progress=hide_the_plugin)
-        assert cluster.poll() is None
-        cluster.communicate()
-    assert sorted((tmp_path / "notes").read_text().splitlines()) == ["doomed 1.0"] + ["head 1.0"] * 4
+    config = load_config(CONFIG, {"environment.host": "ray", "environment.address": two_machines.address})
+    result = compare(config, [noting], 2, tmp_path / "out", on_progress=hide_the_plugin)
+    assert two_machines.check_ins() == ["doomed 1.0"] + ["head 1.0"] * 4
     local = compare(CONFIG, ["cover"], 2, tmp_path / "local")
     assert list(map(timeless, result.campaigns["mine"].values())) == list(
         map(timeless, local.campaigns["cover"].values())

@@ -4,10 +4,11 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from biols.agent.config_file import load_config, parse_changes
-from biols.agent.space import allows, design_space, limits_seen, spelled_prior
+from biols.agent.space import allows, design_space, limits_seen
 from biols.dataset import Dataset
 from biols.design import Design, Limits
 from biols.errors import InputError
+from biols.prior_knowledge import check_prior
 
 NAMES = ("a", "B")
 
@@ -94,8 +95,8 @@ def test_defaults_follow_the_number_of_variables():
 def test_names_match_in_any_case():
     space = space_of({"range": [0, 9], "variable": {"A": {"levels": [0, 50]}, "b": {"step": 1}, "B": {"cost": 2}}})
     assert space.limits == (Limits(0, 50, levels=(0, 50)), Limits(0, 9, step=1, cost=2))
-    prior = spelled_prior(load_config({"prior": {"fixed_order": ["b", "A"], "order": {"b": 2}}}), NAMES)
-    assert (prior.fixed_order, prior.order) == (("B", "a"), {"B": 2})
+    prior = check_prior(load_config({"prior": {"fixed_order": ["b", " A"], "order": {"b": 2}}}).prior, NAMES)
+    assert (np.argwhere(prior.precedes).tolist(), prior.order_weights[1]) == ([[1, 0]], 2)
 
 
 @pytest.mark.parametrize(
