@@ -60,10 +60,11 @@ class InformationGain(Acquisition):
             self.direction_stake = self.direction_stake * (-total - total.T).exp()
 
     def score(self, posterior: "Posterior", designs: Designs) -> Tensor:
-        visible = self.visibility.discounted(designs)
-        batches = visible.batches(designs.slots.shape[1] * len(self.signal))
-        direction = torch.cat([self._direction_gain(posterior, batch).sum((1, 2)) for batch in batches])
-        gain = self._existence_gain(visible).sum(1) + direction
+        with torch.inference_mode(not torch.is_grad_enabled()):  # it spares each small operation some bookkeeping
+            visible = self.visibility.discounted(designs)
+            batches = visible.batches(designs.slots.shape[1] * len(self.signal))
+            direction = torch.cat([self._direction_gain(posterior, batch).sum((1, 2)) for batch in batches])
+            gain = self._existence_gain(visible).sum(1) + direction
         if self.unidentified.is_open:
             gain = gain + self.hidden_stake * self.unidentified.progress(designs).sum(1)
         return gain / designs.cost
@@ -109,4 +110,4 @@ def overlap(sharpening: Tensor, surprise: Tensor) -> Tensor:
 
 
 def entropy(probability: Tensor) -> Tensor:
-    return entr(probability) + entr(1 - probability)
+    return entr(probability) + entr((1 - probability).clamp(min=0))  # a mean of ones can round to more than 1

@@ -102,18 +102,16 @@ def _sample_edges(stakes: Tensor, draws: int, rng: np.random.Generator) -> tuple
     chance = stakes.flatten().sqrt() + torch.finfo(stakes.dtype).tiny
     chance = chance / chance.sum()
     points = (torch.arange(count).to(stakes) + rng.random()) / count
-    edge = torch.searchsorted(chance.cumsum(0), points).clamp(max=len(chance) - 1).view(-1, draws).T.flatten()
-    share = 1 / (count * chance[edge])
-    return edge // len(stakes), edge % len(stakes), stakes.flatten()[edge] * share
+    edge = torch.searchsorted(chance.cumsum(0), points).clamp(max=len(chance) - 1).view(-1, draws).T
+    edge, stake = _merge_repeats(edge, stakes.flatten()[edge] / (count * chance[edge]))
+    return edge // len(stakes), edge % len(stakes), stake
 
 
-def _leaks(posterior: "Posterior", directions: Tensor) -> Tensor:
-    """`(d, m)`: `v' S_k^-1 v` for `m` directions `v`, with `S_k` the scatter of the rows that set k."""
-    evidence = posterior.evidence
-    factors = torch.linalg.cholesky_ex(evidence.clamped_scatter + evidence.ridge.diag()).L
-    return torch.stack(
-        [torch.linalg.solve_triangular(factor, directions.T, upper=False).square().sum(0) for factor in factors]
-    )
+def _merge_repeats(edge: Tensor, stake: Tensor) -> tuple[Tensor, Tensor]:
+    """Each draw's ascending edges once, with their stakes summed. The last one fills up, with no stake."""
+    place = (edge.diff(prepend=edge[:, :1]) > 0).cumsum(1)
+    merged = edge[:, -1:].expand(-1, int(place.max()) + 1).scatter(1, place, edge)
+    return merged.flatten(), stake.new_zeros(merged.shape).scatter_add(1, place, stake).flatten()
 
 
 def _regressions(

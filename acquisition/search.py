@@ -22,12 +22,14 @@ from biols.acquisition.designs import Designs, Snapping, Variation
 TARGET, POSITION, SPREAD, MEAN, DEVIATION = range(5)
 VARYING = [(1, 0, 1), (1, -0.4, 1), (1, 0.4, 1), (1, 0, 0.45), (1, 0, 0.3), *((1, at, 0.2) for at in (-0.5, 0, 0.5))]
 ROUGH = [(1, -1, 0), (1, 1, 0), (1, 0, 0)]
+"""One value: the low end, the high end, and for narrow peaks the middle."""
 Bounds = tuple[tuple[float, float], tuple[float, float]]
 """The least position and spread, and the most."""
 ANY_VALUES: Bounds = ((-1, 0), (1, 1))
 LEAST_SPREAD = 1e-5
 """At no spread at all, a deviation has no gradient."""
 BATCH = 300
+"""The most designs that a score is given at once."""
 MOST_GROWTH_PASSES = 10
 
 
@@ -64,9 +66,9 @@ class Search:
         self.bounds = tensor(bounds)
         constant = torch.nn.functional.pad(snapping.positions().T[..., None], (1, 1))
         constant[..., TARGET] = 1
-        gaussians = tensor(VARYING + ROUGH[: 2 + effort.narrow_peaks])[:, None].expand(-1, d, -1)
-        settings = self._with_moments(torch.cat([gaussians[: len(VARYING)], constant, gaussians[len(VARYING) :]]))
-        self.grid, self.rough = settings.transpose(0, 1).tensor_split([len(VARYING) + len(constant)], dim=1)
+        varying, rough = (tensor(rows)[:, None].expand(-1, d, -1) for rows in (VARYING, ROUGH))
+        settings = self._with_moments(torch.cat([varying, constant, rough])).transpose(0, 1)
+        self.grid, self.rough = settings[:, : -len(ROUGH)], settings[:, -len(ROUGH) :][:, : 2 + effort.narrow_peaks]
         """`(d, settings, 5)`. The grid has a few Gaussians, then each variable's levels or evenly spaced values."""
         self.best, self.best_score = snapping.low.new_zeros(d, 5), tensor(-math.inf)
         """A NaN counts as infinity, so that a broken score wins and the caller sees it."""

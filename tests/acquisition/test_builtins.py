@@ -38,7 +38,7 @@ def test_cover_sets_all_variables_equally_often(prior, space):
 
 def test_edge_entropy_tests_the_doubtful_edge(posterior, space):
     probabilities = posterior.probabilities.round()
-    probabilities[4, 3] = 0.5
+    probabilities[4, 3], probabilities[0, 1] = 0.5, np.nextafter(1, 2)
     design = ask("edge_entropy", dataclasses.replace(posterior, probabilities=probabilities), space)
     assert design.targets[4] and not design.targets[3]
     assert design.reason == "It tests e -> d."

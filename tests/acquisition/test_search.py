@@ -106,13 +106,14 @@ class NoReading(TorchFunctionMode):
 
 class NoWaiting(TorchDispatchMode):
     def __torch_dispatch__(self, function, types, args=(), kwargs=None):
-        assert not any(name in function.__name__ for name in ("scalar_dense", "nonzero", "masked_select", "errors"))
+        waits = ("item", "scalar_dense", "nonzero", "masked_select", "errors")
+        assert not any(name in function.__name__ for name in waits)
         is_indexing = function.__name__.split(".")[0] in ("index", "index_put", "index_put_")
         assert not (is_indexing and any(index is not None and index.dtype == torch.bool for index in args[1]))
         return function(*args, **kwargs or {})
 
 
-@pytest.mark.parametrize(("kind", "options"), [("information_gain", {}), ("reach", {"values": {"c": 1}})])
+@pytest.mark.parametrize(("kind", "options"), [("information_gain", {}), ("bald", {}), ("reach", {"values": {"c": 1}})])
 def test_the_search_never_makes_the_host_wait_for_the_device(posterior, space, kind, options):
     limits = (Limits(0, 8, step=2), *space.limits[1:])
     space, cpu = dataclasses.replace(space, limits=limits, max_targets=3), torch.device("cpu")
