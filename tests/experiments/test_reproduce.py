@@ -63,6 +63,24 @@ def test_ray_gives_the_same_scores_and_mlflow_keeps_them(tmp_path, monkeypatch):
     assert len(list(tmp_path.glob("mlartifacts/**/6.3.png"))) == 1
 
 
+class CheckingIn(Job):
+    def __call__(self):
+        import two_machines
+
+        two_machines.check_in()
+        return super().__call__()
+
+
+def test_a_cluster_without_the_scripts_loses_a_machine_and_no_cell(tmp_path, monkeypatch, two_machines):
+    cells = ("6.3", "--where", "method=default,graph_vae", "--no-tracking")
+    assert quick(tmp_path / "here", *cells, "--workers", "0") == 0
+    monkeypatch.setattr("reproduce.Job", CheckingIn)
+    assert quick(tmp_path / "cluster", *cells, "--address", two_machines.address) == 0
+    here, there = ([float(row["eshd"]) for row in table(tmp_path / out / "6.3.csv")] for out in ("here", "cluster"))
+    assert there == pytest.approx(here, rel=1e-4)
+    assert two_machines.check_ins() == ["doomed 1.0"] + ["head 1.0"] * len(here)
+
+
 @pytest.mark.parametrize(
     ("arguments", "message"),
     [(["--where", "metod=vae"], "'method'"), (["--where", "nodes=7"], "nodes=7"), (["--seeds", "0"], "--seeds")],
