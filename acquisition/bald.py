@@ -9,7 +9,7 @@ from torch import Tensor
 
 from biols.acquisition.designs import Designs, Variation
 from biols.acquisition.opening import AfterOpening
-from biols.acquisition.response import Mechanisms, spread_draws
+from biols.acquisition.response import ModelDraws, spread_draws
 from biols.acquisition.search import QUICK
 from biols.design import DesignSpace
 from biols.inference.devices import eye
@@ -31,7 +31,7 @@ class Bald(AfterOpening):
 
     def prepare(self, posterior: "Posterior", space: DesignSpace) -> None:
         draws = spread_draws(posterior, self.draws)
-        self.mechanisms = Mechanisms(posterior, draws)
+        self.models = ModelDraws(posterior, draws)
         weights, noise = posterior.weights[draws], posterior.noise[draws]
         self.standardise = ((eye(len(space.names), weights) - weights) / noise[:, None]).transpose(0, 1).flatten(1)
         self.offset = (posterior.intercept[draws] / noise).flatten()
@@ -41,7 +41,8 @@ class Bald(AfterOpening):
         shocks = torch.as_tensor(self.rng.standard_normal(shape)).to(weights)
         self.shocks = shocks[0, :, : space.samples]
         self.pending_fit = weights.new_zeros(len(draws), len(draws))
-        for design, own in zip(self.pending.split(1), shocks[1:], strict=False):
+        for index, own in enumerate(shocks[1:]):
+            design = self.pending.take(slice(index, index + 1))
             self.pending_fit += self._fit(design, own[:, : int(design.rows)])[0]
 
     def score(self, posterior: "Posterior", designs: Designs) -> Tensor:
@@ -58,8 +59,8 @@ class Bald(AfterOpening):
 
     def _simulate(self, designs: Designs, shocks: Tensor) -> tuple[Tensor, Tensor, Tensor]:
         """For each design and draw `a`: the total effects, `n` rows, and their residuals under every draw `b`."""
-        mean, deviation = self.mechanisms.inputs(designs)
-        total = self.mechanisms.total(designs)
+        mean, deviation = self.models.inputs(designs)
+        total = self.models.total(designs)
         z = (mean + deviation * shocks) @ total
         return total, z, (z @ self.standardise).sub_(self.offset)
 
@@ -80,7 +81,7 @@ class Bald(AfterOpening):
 
     def _log_likelihoods(self, designs: Designs, squares: Tensor) -> Tensor:
         """`(c, a, b)`, up to a constant, from the `(c, a, b * d)` sums of squared residuals."""
-        log_noise, free = self.mechanisms.noise.log(), (~designs.targets).double()
+        log_noise, free = self.models.noise.log(), (~designs.targets).double()
         misfit = (squares.unflatten(2, log_noise.shape) @ free[:, None, :, None]).squeeze(3)
         return -misfit / 2 - (designs.rows[:, None] * free @ log_noise.T)[:, None]
 

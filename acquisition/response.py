@@ -23,7 +23,7 @@ def total_effects(weights: Tensor) -> Tensor:
     return torch.linalg.inv_ex(eye(weights.shape[-1], weights) - weights).inverse
 
 
-class Mechanisms:
+class ModelDraws:
     """`p` draws of the causal model, as designs leave them.
 
     The latents are `z = e T`. The inputs `e` are independent: a target's values, or else a variable's intercept and
@@ -62,27 +62,28 @@ class Response:
     """
 
     def __init__(self, posterior: "Posterior", draws: Tensor, contrasts: Tensor) -> None:
-        self.mechanisms = Mechanisms(posterior, draws)
+        self.models = ModelDraws(posterior, draws)
         self.contrasts = contrasts.expand(len(draws), -1, -1).contiguous()
-        self.contrasts_in_order = self.mechanisms.permutation @ contrasts
+        self.contrasts_in_order = self.models.permutation @ contrasts
 
     def moments(self, designs: Designs) -> tuple[Tensor, Tensor]:
         """Two `(c, p, m)` tensors."""
         if designs.variation is not None:
             return self._of_variation(designs.variation)
-        numbers_each = max(self.contrasts.numel(), self.mechanisms.triangle.numel())
+        numbers_each = max(self.contrasts.numel(), self.models.triangle.numel())
         means, variances = zip(*map(self._of_any, designs.batches(numbers_each)), strict=True)
         return torch.cat(means), torch.cat(variances)
 
     def _of_any(self, designs: Designs) -> tuple[Tensor, Tensor]:
-        loading = self.mechanisms.solve(designs, self.contrasts_in_order)
-        order = self.mechanisms.order[:, None].expand(len(designs), -1, -1, -1)
-        mean, deviation = (part.gather(3, order) for part in self.mechanisms.inputs(designs))
+        loading = self.models.solve(designs, self.contrasts_in_order)
+        order = self.models.order[:, None].expand(len(designs), -1, -1, -1)
+        mean, deviation = (part.gather(3, order) for part in self.models.inputs(designs))
         return (mean @ loading).squeeze(2), (deviation.square() @ loading.square()).squeeze(2)
 
     def _of_variation(self, variation: Variation) -> tuple[Tensor, Tensor]:
-        input_mean, input_deviation = (part[0] for part in self.mechanisms.inputs(variation.base))
-        total = self.mechanisms.total(variation.base)[0]
+        """The mean gains `g (E v - E z_i)`, and the variance `g (g (var v + var z_i) - 2 cov(z_i, y))`."""
+        input_mean, input_deviation = (part[0] for part in self.models.inputs(variation.base))
+        total = self.models.total(variation.base)[0]
         root = total.mT * input_deviation
         latent_mean, latent_covariance = input_mean.bmm(total), root.bmm(root.mT)
         loading, cross_covariance = total.bmm(self.contrasts), latent_covariance.bmm(self.contrasts)

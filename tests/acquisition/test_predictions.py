@@ -11,7 +11,7 @@ from biols.acquisition import Design, Designs
 from biols.acquisition.designs import Snapping
 from biols.acquisition.information_gain import overlap
 from biols.acquisition.precision import EdgePrecision
-from biols.acquisition.response import Response
+from biols.acquisition.response import ModelDraws, Response
 from biols.acquisition.visibility import Visibility
 from biols.dataset import Dataset
 from biols.scm import SCM
@@ -38,6 +38,14 @@ def test_response_matches_sampling_from_each_draw(prior, space):
         sampled = SCM(space.names, weights[draw], noise[draw], intercept[draw]).sample(values, rng) @ contrasts
         assert (np.abs(predicted[0][candidate, draw].numpy() - sampled.mean(0)) < 0.03 * sampled.std(0)).all()
         assert predicted[1][candidate, draw].numpy() == pytest.approx(sampled.var(0), rel=0.04)
+
+
+@pytest.mark.parametrize("stage", ["prior", "posterior"])
+def test_every_draw_has_the_effects_of_its_graph_without_the_edges_into_the_targets(request, space, lab, stage):
+    state, design = request.getfixturevalue(stage), lab.setting("b")
+    models = ModelDraws(state, torch.arange(len(state.weights)))
+    total = models.total(Snapping(space, CPU).of_design(design))[0]
+    assert total.numpy() == pytest.approx(np.linalg.inv(np.eye(5) - state.weights.numpy() * ~design.targets), abs=1e-9)
 
 
 @pytest.mark.parametrize(("sharpening", "z"), [(0.0, 2.0), (0.3, 0.0), (4.0, 2.5)])
