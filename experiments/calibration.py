@@ -6,7 +6,7 @@ from collections import Counter
 from pathlib import Path
 
 import numpy as np
-from measuring import FIRST_SEED, world
+from measuring import parts_parser, seeds, world
 
 from biols.environments.sampling import random_experiments
 from biols.files import read_data
@@ -52,7 +52,7 @@ def report_calibration(results: list[tuple[Posterior, SCM]]) -> None:
 def calibration(options: argparse.Namespace) -> None:
     """10 nodes, ER-1 and ER-2 in turn, weights from 0.05; 100 rows in 10 random target sets."""
     results = []
-    for seed in range(FIRST_SEED, FIRST_SEED + options.worlds):
+    for seed in seeds(options.worlds):
         environment = world(seed, nodes=10, degree=1 + seed % 2, weights=(0.05, 2))
         data = random_experiments(environment, sets=10, rows=10, deviation=2, seed=seed, observational=0)
         results.append((fit(data, seed=seed), environment.truth))
@@ -65,7 +65,7 @@ def flaws(options: argparse.Namespace) -> None:
     print("flaw | E-SHD | expected errors | false edges above 0.95 | worlds with a failed check | checks")
     for flaw in FLAWS:
         numbers, failed = [], Counter()
-        for seed in range(FIRST_SEED, FIRST_SEED + options.seeds):
+        for seed in seeds(options.seeds):
             environment = world(seed, nodes=8, degree=1.5, **flaw)
             data = random_experiments(environment, sets=20, rows=100, deviation=4, seed=seed, max_targets=3)
             posterior = fit(data, settings=PosteriorSettings(readout=options.readout), seed=seed)
@@ -96,13 +96,11 @@ def sachs(options: argparse.Namespace) -> None:
 
 
 if __name__ == "__main__":
-    parts = {part.__name__: part for part in (calibration, flaws, sachs)}
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("parts", nargs="*", default=["calibration", "flaws"], help=", ".join(parts))
+    parser = parts_parser(__doc__, [calibration, flaws], [sachs])
     parser.add_argument("--worlds", type=int, default=200)
     parser.add_argument("--seeds", type=int, default=10)
     parser.add_argument("--readout", default="auto")
     parser.add_argument("--data", type=Path, help="holds sachs/, for the part of that name")
     options = parser.parse_args()
-    for name in options.parts:
-        parts[name](options)
+    for part in options.parts:
+        part(options)

@@ -1,10 +1,12 @@
-"""Time and peak memory of the command line, and worlds to measure on."""
+"""What the benchmarks share: their command line, times, peak memory, and worlds to measure on."""
 
+import argparse
+import resource
 import subprocess
 import sys
 import tempfile
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple, TypeVar
 
@@ -18,6 +20,26 @@ from biols.environments.sampling import random_experiments_with_latents
 Result = TypeVar("Result")
 FIRST_SEED = 1000
 """Methods are developed on lower seeds."""
+
+
+def seeds(count: int) -> range:
+    return range(FIRST_SEED, FIRST_SEED + count)
+
+
+def parts_parser(
+    description: str | None, usual: Sequence[Callable], others: Sequence[Callable]
+) -> argparse.ArgumentParser:
+    """Its `parts` are the functions that the command line names, or else the usual ones."""
+    by_name = {function.__name__: function for function in (*usual, *others)}
+
+    def part(name: str) -> Callable:
+        if name not in by_name:
+            raise argparse.ArgumentTypeError(f"there is no part {name!r}, only {', '.join(by_name)}")
+        return by_name[name]
+
+    parser = argparse.ArgumentParser(description=description)
+    parser.add_argument("parts", nargs="*", type=part, default=usual, help=", ".join(by_name))
+    return parser
 
 
 class Cost(NamedTuple):
@@ -46,6 +68,11 @@ def biols(*arguments: object) -> Cost:
     return Cost(*map(float, ended.stdout.split()))
 
 
+def peak_megabytes() -> float:
+    """The most memory that this process has held so far."""
+    return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1024
+
+
 def world(seed: int, **settings: Any) -> Environment:
     return make_environment(EnvironmentSettings(**{"kind": "linear", **settings}), seed=seed, base_dir=Path())
 
@@ -61,11 +88,13 @@ def timed(work: Callable[[], Result]) -> tuple[float, Result]:
     return time.perf_counter() - started, result
 
 
-def thesis_data(environment: Environment, rows: int, deviation: float = 2) -> tuple[Dataset, np.ndarray]:
-    """Half observational, half in random target sets."""
-    sets = min(max(rows // 200, 20), 60)
+def thesis_data(
+    environment: Environment, rows: int, deviation: float = 2, *, sets: int | None = None, seed: int = FIRST_SEED
+) -> tuple[Dataset, np.ndarray]:
+    """The rows and their latents: half observational, and half in random target sets, by default 20 to 60."""
+    sets = sets or min(max(rows // 200, 20), 60)
     return random_experiments_with_latents(
-        environment, sets=sets, rows=rows // 2 // sets, deviation=deviation, seed=FIRST_SEED
+        environment, sets=sets, rows=rows // 2 // sets, deviation=deviation, seed=seed
     )
 
 

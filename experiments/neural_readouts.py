@@ -4,7 +4,6 @@ Settings are the defaults. Times are this process's CPU seconds, and memory is i
 """
 
 import argparse
-import resource
 import tempfile
 import time
 from collections import Counter
@@ -12,9 +11,10 @@ from pathlib import Path
 
 import numpy as np
 from calibration import report_calibration
-from measuring import FIRST_SEED, biols, world
+from measuring import FIRST_SEED, biols, parts_parser, peak_megabytes, seeds, thesis_data, world
 
 from biols.agent import Campaign
+from biols.agent.scoring import Scorer
 from biols.dataset import Dataset
 from biols.environments import Environment
 from biols.environments.sampling import random_experiments
@@ -27,14 +27,9 @@ SET_ROWS = 100
 DEVIATION = {"mlp": 2, "chemistry": 1}
 
 
-def seeds(count: int) -> range:
-    return range(FIRST_SEED, FIRST_SEED + count)
-
-
-def thesis_data(kind: str, nodes: int, rows: int, degree: int, seed: int) -> tuple[Environment, Dataset]:
-    """Half of the rows set nothing, and the rest are random target sets."""
-    environment, sets = world(seed, kind=kind, nodes=nodes, degree=degree), rows // 2 // SET_ROWS
-    return environment, random_experiments(environment, sets=sets, rows=SET_ROWS, deviation=DEVIATION[kind], seed=seed)
+def case(kind: str, nodes: int, rows: int, degree: int, seed: int) -> tuple[Environment, Dataset]:
+    environment = world(seed, kind=kind, nodes=nodes, degree=degree)
+    return environment, thesis_data(environment, rows, DEVIATION[kind], sets=rows // 2 // SET_ROWS, seed=seed)[0]
 
 
 def timed_fit(data: Dataset, seed: int, previous: Posterior | None = None) -> tuple[Posterior, float]:
@@ -42,25 +37,20 @@ def timed_fit(data: Dataset, seed: int, previous: Posterior | None = None) -> tu
     return fit(data, seed=seed, previous=previous), time.process_time() - started
 
 
-def fresh_mcc(posterior: Posterior, environment: Environment) -> float:
-    """On new observational rows; a variable that is not identified scores 0."""
-    x, z = environment.observe(np.full((500, len(environment.names)), np.nan), 0)
-    return mcc(np.nan_to_num(posterior.latents(x)), z)
-
-
 def memory() -> str:
-    return f"{resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1024:.0f} MB"
+    return f"{peak_megabytes():.0f} MB"
 
 
 def recover(kind: str, nodes: int, rows: int, degrees: tuple[int, ...], count: int) -> None:
     """One row of a table; the seeds take the degrees in turn."""
     numbers, readouts = [], Counter()
     for seed in seeds(count):
-        environment, data = thesis_data(kind, nodes, rows, degrees[seed % len(degrees)], seed)
+        environment, data = case(kind, nodes, rows, degrees[seed % len(degrees)], seed)
         posterior, seconds = timed_fit(data, seed)
         probabilities, truth = posterior.edge_probabilities(), environment.truth.adjacency
         errors = shd(probabilities > 0.5, truth), expected_shd(probabilities, truth), posterior.expected_errors()
-        numbers.append((*errors, fresh_mcc(posterior, environment), (probabilities[~truth] > 0.95).sum(), seconds))
+        match = Scorer(environment, seed=0)(posterior)["mcc"]
+        numbers.append((*errors, match, (probabilities[~truth] > 0.95).sum(), seconds))
         readouts[posterior.readout.kind] += 1
         failed = [check.name for check in posterior.checks if not check.passed]
         print(f"  seed {seed}: {np.round(numbers[-1], 3).tolist()} {failed}", flush=True)
@@ -149,9 +139,9 @@ def conv_calibration(options: argparse.Namespace) -> None:
 
 def warm(options: argparse.Namespace) -> None:
     """A fit from nothing, against the three rounds of 100 rows that follow it. ER-2, where chemistry saturates."""
-    fit(thesis_data("mlp", 3, 400, 1, 0)[1])  # so that imports are not counted
+    fit(case("mlp", 3, 400, 1, 0)[1])  # so that imports are not counted
     for kind, nodes, rows in [("mlp", 5, 4000), ("mlp", 20, 12000), ("chemistry", 5, 4000), ("chemistry", 10, 8000)]:
-        data = thesis_data(kind, nodes, rows, 2, FIRST_SEED)[1]
+        data = case(kind, nodes, rows, 2, FIRST_SEED)[1]
         posterior, times = None, []
         for count in range(rows - 3 * SET_ROWS, rows + 1, SET_ROWS):
             posterior, seconds = timed_fit(data.take(slice(count)), count, posterior)
@@ -182,14 +172,11 @@ def pictures(options: argparse.Namespace) -> None:
 
 
 if __name__ == "__main__":
-    functions = [table, large, scarce, reference, chemistry_loop, mlp_loop]
-    functions += [mlp_calibration, conv_calibration, warm, pictures]
-    parts = {part.__name__: part for part in functions}
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("parts", nargs="*", default=["table", "scarce"], help=", ".join(parts))
+    others = [large, reference, chemistry_loop, mlp_loop, mlp_calibration, conv_calibration, warm, pictures]
+    parser = parts_parser(__doc__, [table, scarce], others)
     parser.add_argument("--seeds", type=int, default=10)
     parser.add_argument("--worlds", type=int, default=100)
     parser.add_argument("--data", type=Path, help="holds reference/, for the part of that name")
     options = parser.parse_args()
-    for name in options.parts:
-        parts[name](options)
+    for part in options.parts:
+        part(options)

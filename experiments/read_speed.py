@@ -2,7 +2,6 @@
 
 import argparse
 import multiprocessing
-import resource
 import tempfile
 import time
 from concurrent.futures import ProcessPoolExecutor
@@ -12,6 +11,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.csv
 import pyarrow.parquet
+from measuring import peak_megabytes
 
 from biols.files import read_data
 
@@ -36,7 +36,7 @@ def measure(path: Path) -> str:
     start, start_cpu = time.perf_counter(), time.process_time()
     read_data(path)
     seconds, cpu_seconds = time.perf_counter() - start, time.process_time() - start_cpu
-    peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1e6
+    peak = peak_megabytes() / 1000
     return f"| {path.name} | {path.stat().st_size / 1e9:.2f} | {seconds:.1f} | {cpu_seconds:.1f} | {peak:.1f} |"
 
 

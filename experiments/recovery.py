@@ -5,10 +5,9 @@ import tempfile
 from pathlib import Path
 
 import numpy as np
-from measuring import FIRST_SEED, biols, save, world
+from measuring import FIRST_SEED, biols, parts_parser, save, seeds, thesis_data, world
 
 from biols.agent import Campaign
-from biols.environments.sampling import random_experiments
 from biols.metrics import expected_shd, shd
 
 
@@ -18,7 +17,7 @@ def demo(scratch: Path, options: argparse.Namespace) -> None:
     campaign = Campaign.open(scratch / "demo")
     print(f"demo: E-SHD {campaign.rounds[-1]['eshd']:.2f} after {campaign.rounds[-1]['samples']} rows; {cost}")
     ends = []
-    for seed in range(FIRST_SEED, FIRST_SEED + options.seeds):
+    for seed in seeds(options.seeds):
         changes = {"seed": seed, "environment.host": "local"}
         other = Campaign.create(scratch / str(seed), campaign.config, changes=changes, outputs=False)
         other.run()
@@ -30,9 +29,9 @@ def fits(scratch: Path, options: argparse.Namespace) -> None:
     """12,000 rows, half of them in 60 random target sets. The first seed goes through the command line."""
     for nodes, degree in [(20, 1), (20, 2), (20, 4), (50, 1)]:
         errors, expected = [], []
-        for seed in range(FIRST_SEED, FIRST_SEED + options.seeds):
+        for seed in seeds(options.seeds):
             environment, out = world(seed, nodes=nodes, degree=degree), scratch / f"{nodes}-{degree}-{seed}"
-            path = save(random_experiments(environment, sets=60, rows=100, deviation=2, seed=seed), scratch / "x.npz")
+            path = save(thesis_data(environment, 12_000, seed=seed)[0], scratch / "x.npz")
             if seed == FIRST_SEED:
                 cost = biols("fit", path, "--out", out)
             else:
@@ -55,7 +54,7 @@ def reference(scratch: Path, options: argparse.Namespace) -> None:
 def network(scratch: Path, options: argparse.Namespace) -> None:
     """A closed loop on ECOLI70 with its noise scaled by 4: 20 rounds of 300 rows."""
     environment = {"network": str(options.data / "networks/ecoli70.json"), "noise_scale": 4, "host": "local"}
-    for seed in range(FIRST_SEED, FIRST_SEED + min(options.seeds, 3)):
+    for seed in seeds(min(options.seeds, 3)):
         config = {"seed": seed, "rounds": 20, "environment": environment, "design": {"samples": 300}}
         campaign = Campaign.create(scratch / f"network-{seed}", config, outputs=False)
         campaign.run()
@@ -64,12 +63,10 @@ def network(scratch: Path, options: argparse.Namespace) -> None:
 
 
 if __name__ == "__main__":
-    parts = {part.__name__: part for part in (demo, fits, reference, network)}
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("parts", nargs="*", default=["demo", "fits"], help=", ".join(parts))
+    parser = parts_parser(__doc__, [demo, fits], [reference, network])
     parser.add_argument("--seeds", type=int, default=10)
     parser.add_argument("--data", type=Path, help="holds reference/ and networks/, for the parts of those names")
     options = parser.parse_args()
-    for name in options.parts:
+    for part in options.parts:
         with tempfile.TemporaryDirectory() as folder:
-            parts[name](Path(folder), options)
+            part(Path(folder), options)

@@ -7,6 +7,7 @@ import torch
 from baselines.graph_vae import GraphVae
 from cells import Cell
 from jobs import Job
+from measuring import FIRST_SEED
 from scipy.stats import multivariate_normal
 
 from biols.inference.randomness import seeded
@@ -51,7 +52,7 @@ if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--only", choices=checks)
     parser.add_argument("--seeds", type=int, default=3)
-    parser.add_argument("--first-seed", type=int, default=1000)
+    parser.add_argument("--first-seed", type=int, default=FIRST_SEED)
     options = parser.parse_args()
     for name in [options.only] if options.only else checks:
         for seed in range(options.first_seed, options.first_seed + options.seeds):

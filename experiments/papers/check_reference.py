@@ -4,6 +4,7 @@ import argparse
 from pathlib import Path
 
 import numpy as np
+from measuring import seeds
 
 from biols.dataset import Dataset, default_names
 from biols.inference import fit
@@ -26,9 +27,7 @@ if __name__ == "__main__":
     }
     data = Dataset.of(rows["x"], rows["values"])
     for label, (variational, order) in variants.items():
-        settings, prior = (
-            PosteriorSettings(kind="variational", variational=variational),
-            PriorSettings(fixed_order=order),
-        )
-        fits = (fit(data, settings=settings, prior=prior, seed=1000 + seed) for seed in range(options.seeds))
+        settings = PosteriorSettings(kind="variational", variational=variational)
+        prior = PriorSettings(fixed_order=order)
+        fits = (fit(data, settings=settings, prior=prior, seed=seed) for seed in seeds(options.seeds))
         print(f"{label}: SHD {[shd(each.edge_probabilities() > 0.5, truth.weights) for each in fits]}", flush=True)

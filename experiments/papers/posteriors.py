@@ -1,6 +1,5 @@
 """The methods that `biols.inference.fit` provides, set up as the papers run them."""
 
-import resource
 import time
 from dataclasses import dataclass
 from typing import Any
@@ -9,6 +8,7 @@ import numpy as np
 import torch
 from cells import Cell
 from estimate import Estimate
+from measuring import peak_megabytes
 from priors import PRIORS
 
 from biols.dataset import Dataset
@@ -58,8 +58,8 @@ def timed_epochs(trial: Trial) -> Estimate:
         ends.append(time.process_time())
     short, long = np.diff(ends)
     seconds = (long - short) / epochs
-    megabytes = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1024
-    figures = {"epoch_seconds": seconds, "minutes": seconds * THESIS_EPOCHS / 60, "process_peak_megabytes": megabytes}
+    figures = {"epoch_seconds": seconds, "minutes": seconds * THESIS_EPOCHS / 60}
+    figures["process_peak_megabytes"] = peak_megabytes()
     return Estimate(posterior.edge_probabilities(), figures=figures)
 
 

@@ -10,6 +10,7 @@ from pathlib import Path
 from cells import Cell
 from figures import FIGURES
 from jobs import Job, Result
+from measuring import FIRST_SEED
 from results import Results
 
 from biols.environments.cluster import Cluster
@@ -25,7 +26,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
     for size, text in {"reduced": "all the data, shorter training", "quick": "tiny; its scores mean nothing"}.items():
         sizes.add_argument(f"--{size}", dest="size", action="store_const", const=size, default="full", help=text)
     parser.add_argument("--seeds", type=int, help="how many; 5 by default, and 1 with --quick")
-    parser.add_argument("--first-seed", type=int, default=1000)
+    parser.add_argument("--first-seed", type=int, default=FIRST_SEED)
     parser.add_argument("--where", action="append", default=[], metavar="KEY=A,B", help="run only these cells")
     hosts = parser.add_mutually_exclusive_group()
     hosts.add_argument("--address", metavar="HOST:PORT", help="the head of a running Ray cluster")

@@ -19,10 +19,8 @@ def gather(program: Program, unit: Tensor, thresholded: bool) -> dict[str, Tenso
     weights = edges * (mean + deviation * torch.randn_like(edges))
     if thresholded:
         weights = weights.where(weights.abs() > THRESHOLD, 0.0)
-        beyond = torch.special.ndtr((mean - THRESHOLD) / deviation) + torch.special.ndtr(
-            (-mean - THRESHOLD) / deviation
-        )
-        probabilities = probabilities * beyond
+        above, below = (torch.special.ndtr((size - THRESHOLD) / deviation) for size in (mean, -mean))
+        probabilities = probabilities * (above + below)
     log_noise = estimate.log_noise_mean + estimate.log_noise_deviation * torch.randn_like(weights[:, 0])
     return {
         "weights": weights,
