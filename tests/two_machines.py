@@ -27,6 +27,8 @@ def check_in():
     deadline = time.monotonic() + 120
     while not LOST.exists() and time.monotonic() < deadline:
         time.sleep(0.05)
+    if os.environ["MACHINE"] == "doomed":
+        os._exit(1)  # a worker outlives its node for a moment, in which a quick task could still answer
 
 
 def serve():
