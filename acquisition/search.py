@@ -120,7 +120,10 @@ class Search:
         if self.most == 1:
             return
         slots = self._slots(self.best)
-        without = self._try(_changed(self.best, slots, self.best.new_zeros(self.most, 5)), self.most)
+        start, unset = self.best, self.best.new_zeros(self.most, 5)
+        without = self._try(_changed(start, slots, unset), self.most)
+        if self.effort.narrow_peaks:  # ascent has polished the fullest design, of which several targets may be idle
+            self._change_best(start, slots, unset[:, None], without[:, None], self.most, self.most)
         is_target = self.best[slots, TARGET] > 0
         for variable in slots[without.where(is_target, -math.inf).argsort(descending=True)][: self.effort.exchanges]:
             start = self.best.index_fill(0, variable[None], 0)

@@ -48,6 +48,16 @@ def test_an_exchange_undoes_a_greedy_first_pick(prior, space):
     assert chosen(score, prior, space).targets.tolist() == [False, True, True, False, False]
 
 
+def test_idle_targets_are_dropped_from_a_polished_design(prior, space):
+    def score(designs):
+        a, b = designs.mean.T[:2]
+        misses = 30 * (a - 2 * b - 1) ** 2 + (a - 5) ** 2 + designs.deviation[:, :2].square().sum(1)
+        return -(1 + misses) * (1 + 1e-4 * designs.targets.sum(1))
+
+    design = chosen(score, prior, dataclasses.replace(space, max_targets=5))
+    assert design.targets.tolist() == [True, True, False, False, False]
+
+
 def test_finds_a_level_that_an_even_grid_would_miss(prior, space):
     uneven = dataclasses.replace(space, limits=(Limits(0, 1000, levels=(0, 1, 2, 1000)),) * 5)
     design = chosen(lambda designs: -(designs.mean[:, 0] - 1).abs() - designs.deviation[:, 0], prior, uneven)
