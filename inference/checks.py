@@ -12,11 +12,11 @@ import torch
 from torch import Tensor
 
 from biols.findings import Check
-from biols.inference.moments import Rows, totals
+from biols.inference.residuals import FEWEST_ROWS, Residuals, strength
+from biols.inference.rows import Rows
 
 FALSE_ALARMS = 0.002
 """The chance that a check fails on data that meets the assumptions."""
-FEWEST_ROWS = 30
 
 
 @dataclass(frozen=True)
@@ -35,7 +35,7 @@ class Fitted:
 
 def run_checks(fitted: Fitted) -> tuple[list[Check], Tensor]:
     """The checks, and `(d,)`, the largest partial correlation that the failed ones could fake for each child."""
-    residuals = Residuals(fitted)
+    residuals = Residuals(fitted.rows, fitted.z, fitted.weights, fitted.visible)
     tests = (
         _all_identified,
         _clamps_hold,
@@ -46,37 +46,7 @@ def run_checks(fitted: Fitted) -> tuple[list[Check], Tensor]:
         _light_tails,
     )
     checks, leaks = zip(*(test(fitted, residuals) for test in tests), strict=True)
-    return list(checks), torch.stack(leaks).amax(0)
-
-
-class Residuals:
-    """Each variable's residual where it was left alone, and zero elsewhere, around its experiment's mean."""
-
-    def __init__(self, fitted: Fitted) -> None:
-        self.experiment = fitted.rows.experiment
-        self.experiments = fitted.rows.experiments
-        self.free = (~fitted.rows.targets & fitted.visible & (fitted.rows.weights > 0)[:, None]).double()
-        self.counts = self.by_experiment(self.free)
-        self.freedom = (self.counts - 1).clamp(min=0).sum(0)
-        self.row_weights = fitted.rows.weights[:, None]
-        raw = self.centred(fitted.z - fitted.z @ fitted.weights.T, self.free)
-        self.values = raw / (raw.square().sum(0) / self.freedom.clamp(min=1)).sqrt().clamp(min=1e-300)
-
-    def by_experiment(self, terms: Tensor) -> Tensor:
-        return totals(terms, self.experiment, self.experiments)
-
-    def centred(self, columns: Tensor, mask: Tensor) -> Tensor:
-        means = self.by_experiment(columns * mask) / self.by_experiment(mask).clamp(min=1)
-        return (columns - means[self.experiment]) * mask
-
-    def association(self, probes: Tensor, children: slice = slice(None)) -> tuple[Tensor, Tensor]:
-        """`[child, probe]` z-scores, which hold under unequal noise too, and correlations."""
-        residuals, free = self.values[:, children], self.free[:, children]
-        product = (residuals * self.row_weights).T @ probes
-        score = product / ((residuals.square() * self.row_weights).T @ probes.square()).sqrt().clamp(min=1e-300)
-        energy = (free * self.row_weights).T @ probes.square()
-        count = (free * self.row_weights).T @ (probes != 0).double()
-        return score.abs() * (count >= FEWEST_ROWS), (product / (energy * count).sqrt().clamp(min=1e-300)).abs()
+    return list(checks), torch.stack(leaks).amax(0).double()
 
 
 def _beyond_chance(scores: Tensor) -> Tensor:
@@ -111,10 +81,10 @@ def _clamps_hold(fitted: Fitted, residuals: Residuals) -> tuple[Check, Tensor]:
 
 
 def _effects_are_stable(fitted: Fitted, residuals: Residuals) -> tuple[Check, Tensor]:
-    is_set = (fitted.rows.targets & fitted.visible).double()
-    set_values = residuals.centred(fitted.z, is_set)
-    score, size = residuals.association(set_values)
-    own_score, own_size = residuals.association(residuals.values)
+    is_set = (fitted.rows.targets & fitted.visible).float()
+    set_values = residuals.centred(residuals.latents, is_set)
+    score, size = residuals.association(set_values, is_set * residuals.has_company)
+    own_score, own_size = residuals.association(residuals.values, residuals.usable)
     own_score.fill_diagonal_(0.0)
     significant = _beyond_chance(torch.cat([score, own_score], dim=1))
     leak = (torch.cat([size, own_size], dim=1) * significant).amax(1)
@@ -132,34 +102,33 @@ def _vanishing_edges(fitted: Fitted, residuals: Residuals, set_values: Tensor, i
 
     That is how a hidden common cause shows: in those rows, no slope and more noise fit far better than the edge does.
     """
-    free, weighted = residuals.free * residuals.row_weights, residuals.values * residuals.row_weights
-    rows = (free * (1 - 1 / residuals.counts.clamp(min=1))[residuals.experiment]).T @ is_set
-    slope = fitted.weights / fitted.noise[:, None]
-    with_edge = (weighted * residuals.values).T @ is_set
-    without = with_edge + 2 * slope * (weighted.T @ set_values) + slope.square() * (free.T @ set_values.square())
+    rows = (residuals.free_weight * residuals.own_share).T @ is_set
+    slope = fitted.weights * residuals.unit / fitted.noise[:, None]
+    with_edge = residuals.weighted_squares.T @ is_set
+    cross, energy = residuals.weighted.T @ set_values, residuals.free_weight.T @ set_values.square()
+    without = with_edge + 2 * slope * cross + slope.square() * energy
     variance = (without / rows.clamp(min=1)).clamp(min=1.0)
     twice_log_ratio = (with_edge - without / variance - rows * variance.log())[slope != 0]
     vanishes = torch.zeros_like(slope, dtype=torch.bool)
     vanishes[slope != 0] = _beyond_chance(twice_log_ratio.clamp(min=0).sqrt())
-    return ((slope * fitted.noise).abs().clamp(max=1.0) * vanishes * (rows >= FEWEST_ROWS)).amax(1)
+    return ((slope * fitted.noise / residuals.unit).abs().clamp(max=1.0) * vanishes * (rows >= FEWEST_ROWS)).amax(1)
 
 
 def _noise_is_stable(fitted: Fitted, residuals: Residuals) -> tuple[Check, Tensor]:
-    counts = residuals.counts[residuals.experiment]
-    usable = residuals.free * (counts > 1)
-    size = residuals.values.abs() * (counts / (counts - 1).clamp(min=1)).sqrt() * usable
+    usable = residuals.usable
+    size = residuals.values.abs().mul_(residuals.own_share.clamp(min=0.5).rsqrt_())
     typical = size.sum(0) / usable.sum(0).clamp(min=1)
-    size = (size - typical) * usable
-    is_set = fitted.rows.targets.double()
+    size.addcmul_(usable, typical, value=-1)
+    is_set = fitted.rows.targets.float()
     rows, rows_set = usable.sum(0)[:, None], usable.T @ is_set
     balance = rows_set * (1 - rows_set / rows.clamp(min=1))
     deviation = (size.square().sum(0)[:, None] / rows.clamp(min=1)).sqrt()
     change = (size.T @ is_set).abs()
-    score = change / (deviation * balance.sqrt()).clamp(min=1e-300) * (balance >= FEWEST_ROWS)
+    score = change / (deviation * balance.sqrt()).clamp(min=1e-30) * (balance >= FEWEST_ROWS)
     score = score * residuals.row_weights.mean().sqrt()
     # Variance that comes and goes with a neighbour's clamp points to a hidden cause or a loop, which fakes as much.
     neighbours = (fitted.weights != 0) | (fitted.weights != 0).T
-    moved_variance = (2 * change / (balance * typical[:, None]).clamp(min=1e-300)).clamp(max=1.0) * neighbours
+    moved_variance = (2 * change / (balance * typical[:, None]).clamp(min=1e-30)).clamp(max=1.0) * neighbours
     leak = ((score / rows.clamp(min=1).sqrt()).maximum(moved_variance.sqrt()) * _beyond_chance(score)).amax(1)
     problem = (
         "The noise of {} depends on which other variables are set. A clamp may hit more than its target, or a cause "
@@ -169,16 +138,23 @@ def _noise_is_stable(fitted: Fitted, residuals: Residuals) -> tuple[Check, Tenso
 
 
 def _mechanisms_are_linear(fitted: Fitted, residuals: Residuals) -> tuple[Check, Tensor]:
-    score, size = torch.zeros(2, *fitted.weights.shape, 2, dtype=torch.float64, device=fitted.z.device)
-    standard = (fitted.z - fitted.z.mean(0)) / fitted.z.std(0).clamp(min=1e-300)
-    for child, weights in enumerate(fitted.weights):
-        parents = weights.nonzero()[:, 0]
-        if len(parents):
-            causes, free = standard[:, parents], residuals.free[:, child, None]
-            straight = residuals.centred(causes, free)
-            bent = residuals.centred(torch.cat([causes.abs(), (2 * causes).tanh()], dim=1), free)
-            curvature = bent - straight @ (torch.linalg.pinv(straight.T @ straight) @ (straight.T @ bent))
-            found = residuals.association(curvature, slice(child, child + 1))
+    score, size = torch.zeros(2, *fitted.weights.shape, 2, device=fitted.z.device)
+    z, is_parent = residuals.latents, fitted.weights != 0
+    shapes = torch.stack([residuals.centred(shape).T for shape in (z, z.abs(), (2 * z).tanh_())])
+    terms = torch.stack([term.T for term in (residuals.weighted, residuals.weighted_squares, residuals.free_weight)], 1)
+    count = (residuals.free_weight * residuals.usable).sum(0)
+    for child, parents in enumerate(is_parent.nonzero()[:, 1].split(is_parent.sum(1).tolist())):
+        if m := len(parents):
+            causes = shapes.index_select(1, parents).flatten(0, 1)
+            straight, bent = causes[:m], causes[m:]
+            products = ((straight * terms[child, 2]) @ causes.T).double()
+            products.diagonal().mul_(1 + 1e-6).add_(1e-30)
+            slopes = torch.linalg.solve_ex(products[:, :m], products[:, m:]).result
+            curvature = bent.addmm_(slopes.T.float(), straight, alpha=-1)
+            product, (variance, energy) = curvature @ terms[child, 0], terms[child, 1:] @ curvature.square_().T
+            # A shape that is straight over the values seen leaves only rounding.
+            product *= energy > 1e-8 * (slopes * products[:, m:]).sum(0)
+            found = strength(product, variance, energy, count[child])
             score[child, parents], size[child, parents] = (term.view(2, -1).T for term in found)
     leak = (size * _beyond_chance(score)).flatten(1).amax(1)
     problem = (
@@ -190,9 +166,15 @@ def _mechanisms_are_linear(fitted: Fitted, residuals: Residuals) -> tuple[Check,
 
 def _no_drift(fitted: Fitted, residuals: Residuals) -> tuple[Check, Tensor]:
     """Rows are taken to be in the order they were run. Between experiments, the offsets absorb a drift."""
-    time = torch.arange(len(fitted.z), dtype=torch.float64, device=fitted.z.device)[:, None]
-    found = residuals.association(residuals.centred(time, residuals.free))
-    score, size = (term.diagonal() for term in found)
+    time = residuals.centred(torch.arange(len(fitted.z), device=fitted.z.device)[:, None], residuals.free)
+    squares, weight = time.square(), residuals.free_weight
+    pairs = (
+        (residuals.weighted, time),
+        (residuals.weighted_squares, squares),
+        (weight, squares),
+        (weight, residuals.usable),
+    )
+    score, size = strength(*((first * second).sum(0) for first, second in pairs))
     leak = size * _beyond_chance(score)
     problem = "Within experiments, {} drift from row to row, which can pass for an edge. These edges are trusted less."
     return _check("no drift", leak > 0, fitted, "Nothing drifts within an experiment.", problem), leak
@@ -200,7 +182,7 @@ def _no_drift(fitted: Fitted, residuals: Residuals) -> tuple[Check, Tensor]:
 
 def _light_tails(fitted: Fitted, residuals: Residuals) -> tuple[Check, Tensor]:
     rows = residuals.freedom.clamp(min=1)
-    excess = residuals.values.pow(4).sum(0) / rows - 3
+    excess = residuals.values.square().square_().sum(0) / rows - 3
     failed = (excess > 1 + 10 * math.sqrt(24) / rows.sqrt()) & (rows >= FEWEST_ROWS)
     problem = (
         "The noise of {} has heavy tails or outliers. Edges and weights rest on averages and still hold; "

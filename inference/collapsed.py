@@ -1,7 +1,6 @@
 """The default posterior: warm up the chains, test the assumptions, draw, and describe what was found."""
 
 import torch
-from torch import Tensor
 
 from biols.inference.describing import Latents, describe, examine_news
 from biols.inference.draws import gather
@@ -11,7 +10,7 @@ from biols.inference.posterior import Posterior
 from biols.inference.priors import GraphPrior
 from biols.inference.problem import Problem
 from biols.inference.readout import Reading
-from biols.inference.sampler import Sampler
+from biols.inference.sampler import Sampler, Start
 from biols.inference.schedule import default_chains, draw_until_settled, warm_up
 from biols.settings import PosteriorSettings
 
@@ -28,11 +27,12 @@ def collapsed_posterior(
     is_learned = bool(found.visible.any()) and not problem.direct
     chains = settings.chains or default_chains(len(names), has_data=reading is not None)
     encoders = (LearnedEncoders if is_learned else Encoders)(summary, found, chains, prior.random)
-    start = _warm_start(previous, names, problem, prior, chains)
-    news = None
-    if start is not None and previous is not None and reading is not None:
+    start = news = None
+    if previous is not None and _may_resume(previous, names, problem, prior, chains):
+        state, evidence = previous.state, previous.evidence
+        start = Start(state["order"], state["parents"], evidence.ridge, evidence.offsets)
+        news = 1 - float(evidence.free_rows.sum() / summary.free.rows.sum().clamp(min=1))
         _carry_encoders(previous, reading, problem, encoders)
-        news = 1 - float(previous.evidence.free_rows.sum() / summary.free.rows.sum().clamp(min=1))
 
     def latents() -> Latents:
         origin = problem.feature_mean if problem.direct else encoders.origins().mean(0)
@@ -45,7 +45,7 @@ def collapsed_posterior(
         regression, scores = sampler.compare_chains()
         best = (estimate[scores.argmax()] for estimate in regression.estimate())
         checks, trust, sound_rows = examine_news(latents(), *best, previous=previous)
-        draws, agreement = draw_until_settled(sampler, trust, settings.tolerance, cold=start is None)
+        draws, agreement = draw_until_settled(sampler, trust, settings.tolerance, cold=news is None)
 
     final = latents()
     free_means = summary.free.mean(sampler.offsets) @ final.encoder + final.centre
@@ -57,30 +57,27 @@ def collapsed_posterior(
         trust=trust,
         checks=[*checks, agreement],
         state={
-            "order": sampler.order.clone(),
-            "parents": sampler.parents.clone(),
+            "order": sampler.graph.order.clone(),
+            "parents": sampler.graph.parents.clone(),
             "encoders": problem.whitener @ encoders.matrix,
-            "sound_rows": sampler.order.new_tensor(sound_rows),
+            "sound_rows": sampler.graph.order.new_tensor(sound_rows),
         },
     )
 
 
-def _warm_start(
-    previous: Posterior | None, names: tuple[str, ...], problem: Problem, prior: GraphPrior, chains: int
-) -> tuple[Tensor, Tensor] | None:
-    """The earlier chains, unless so much has changed that they would be stuck where they are."""
-    if previous is None or previous.names != names or len(previous.state.get("parents", ())) != chains:
-        return None
-    if [verdict.identified for verdict in previous.verdicts] != problem.found.visible.tolist():
-        return None
-    if problem.summary.free.rows.sum() > 3 * previous.evidence.free_rows.sum():
-        return None
-    order, parents = previous.state["order"], previous.state["parents"]
-    return (order, parents) if prior.allows(order, parents) else None
+def _may_resume(previous: Posterior, names: tuple[str, ...], problem: Problem, prior: GraphPrior, chains: int) -> bool:
+    """Whether the earlier chains can go on. Where much has changed, they would be stuck where they are."""
+    return (
+        previous.names == names
+        and len(previous.state.get("parents", ())) == chains
+        and [verdict.identified for verdict in previous.verdicts] == problem.found.visible.tolist()
+        and 0 < float(problem.summary.free.rows.sum()) <= 3 * float(previous.evidence.free_rows.sum())
+        and prior.allows(previous.state["order"], previous.state["parents"])
+    )
 
 
-def _carry_encoders(previous: Posterior, reading: Reading, problem: Problem, encoders: Encoders) -> None:
+def _carry_encoders(previous: Posterior, reading: Reading | None, problem: Problem, encoders: Encoders) -> None:
     """Start from the earlier chains' encoders, which already agree with their graphs, in terms of the new features."""
-    old, new = previous.readout, reading.readout
+    old, new = previous.readout, reading and reading.readout
     if type(old) is LinearReadout and type(new) is LinearReadout and old.shape == new.shape:
         encoders.adopt(torch.linalg.pinv(problem.whitener) @ new.loadings @ old.projection @ previous.state["encoders"])

@@ -10,13 +10,14 @@ from torch import Tensor
 from biols.findings import Check, Verdict
 from biols.inference.checks import Fitted, run_checks
 from biols.inference.identification import SPARE_ROWS
-from biols.inference.moments import Rows
 from biols.inference.posterior import Evidence, LatentMap, Posterior
 from biols.inference.problem import Problem
 from biols.inference.readout import Reading
+from biols.inference.rows import Rows
 from biols.inference.trust import Trust, readout_leak
 
-RECENT_ROWS = 4096
+MANY_ROWS, RECENT_ROWS = 1000, 4096
+FEW_NEW = 1 / 8
 
 
 @dataclass(frozen=True)
@@ -48,7 +49,7 @@ class Latents:
 def sound_rows(previous: Posterior | None, rows: int) -> int:
     """How many of the `rows` passed the checks together before; 0 unless they are many, and few have come since."""
     passed = int(previous.state.get("sound_rows", 0)) if previous else 0
-    return passed if passed > RECENT_ROWS and 0 <= rows - passed <= RECENT_ROWS else 0
+    return passed if passed > MANY_ROWS and 0 <= rows - passed <= min(FEW_NEW * passed, RECENT_ROWS) else 0
 
 
 def examine_news(

@@ -4,6 +4,7 @@ import torch
 from torch import Tensor
 
 from biols.inference.sampler import Draw, Sampler
+from biols.inference.slab import weight_moments
 
 MOST_DRAWS = 256
 
@@ -20,13 +21,16 @@ def gather(
     inclusion = torch.zeros_like(probability)
     for draw in draws:
         probability += (draw.probability * _chance_direct(draw.log_odds, sampler)).mean(0) / len(draws)
-        share = draw.probability + 1e-30  # an edge that no order allows still has a weight, given that it exists
+        share = (
+            draw.probability.double() + 1e-30
+        )  # an edge that no order allows still has a weight, given that it exists
+        estimate, error = weight_moments(draw.evidence, draw.dip_width)
         inclusion += share.sum(0)
-        weight_sum += (share * draw.edges.mean).sum(0)
-        square_sum += (share * (draw.edges.mean.square() + draw.edges.variance)).sum(0)
+        weight_sum += (share * estimate).sum(0)
+        square_sum += (share * (estimate.square() + error)).sum(0)
     mean = weight_sum / inclusion
 
-    stride = -(-len(draws) * len(sampler.order) // MOST_DRAWS)
+    stride = -(-len(draws) * len(sampler.noise) // MOST_DRAWS)
     kept = [_complete(sampler, draw) for draw in draws[::-stride]]
     order, weights, noise = (torch.cat(part) for part in zip(*kept, strict=True))
     variance = (square_sum / inclusion - mean.square()).clamp(min=0)
@@ -60,7 +64,7 @@ def _complete(sampler: Sampler, draw: Draw) -> tuple[Tensor, Tensor, Tensor]:
 
 def _chance_direct(log_odds: Tensor, sampler: Sampler) -> Tensor:
     """The chance that a dependence between identified variables is an edge, not a path through a hidden one."""
-    visible = sampler.visible
+    visible, log_odds = sampler.visible, log_odds.double()
     rate = log_odds.sigmoid() * ~visible
     incoming = (log_odds.sigmoid() * ~visible[:, None]).maximum(rate.mT)
     detour_odds = rate @ incoming

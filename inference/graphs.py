@@ -9,7 +9,7 @@ from torch.nn.functional import softplus
 from biols.inference.orders import IMPOSSIBLE, earlier_than, redraw_order
 from biols.inference.randomness import Randomness
 from biols.inference.scores import Scores
-from biols.inference.slab import Edges
+from biols.inference.subsets import Subsets
 from biols.inference.tables import ParentTable
 
 FEWEST_CANDIDATES, MOST_CANDIDATES = 5, 8
@@ -25,39 +25,76 @@ class GraphTerms(NamedTuple):
     order_weights: Tensor | None
 
 
+class Sizes(NamedTuple):
+    """The most parents that any child has, and how many candidates each gets."""
+
+    parents: int
+    candidates: int
+
+    @classmethod
+    def of(cls, parents: Tensor) -> "Sizes":
+        """The host waits for this. Each candidate doubles the table, so sparse graphs get few."""
+        counts = sorted(parents.sum(-1).flatten().tolist())
+        usual = counts[9 * (len(counts) - 1) // 10]
+        return cls(counts[-1], min(max(usual + 3, FEWEST_CANDIDATES), MOST_CANDIDATES, parents.shape[-1] - 1))
+
+
+class Graph(NamedTuple):
+    order: Tensor
+    earlier: Tensor
+    """Whether the source comes before the child."""
+    parents: Tensor
+
+    @classmethod
+    def of(cls, order: Tensor, parents: Tensor) -> "Graph":
+        return cls(order, earlier_than(order), parents)
+
+
 def redraw_graph(
-    order: Tensor, parents: Tensor, scores: Scores, edges: Edges, prior: GraphTerms, random: Randomness, sweeps: int
-) -> tuple[Tensor, Tensor]:
-    """Redraw the order `sweeps` times over with the candidate parents summed out, then the parents.
+    graph: Graph,
+    sizes: Sizes,
+    scores: Scores,
+    gain: Tensor,
+    dip_width: Tensor,
+    prior: GraphTerms,
+    random: Randomness,
+    *,
+    keep_order: bool = False,
+) -> Graph:
+    """Redraw the order with the candidate parents summed out, then the parents.
 
-    `edges` is each edge's evidence under the present parents. The edges that miss the candidate list are unlikely or
-    against the order, and are treated as independent of one another.
+    `gain` is each edge's log Bayes factor under the present parents. The edges that miss the candidate list are
+    unlikely or against the order, and are treated as independent of one another.
     """
-    posterior_odds = edges.gain + prior.log_odds
-    candidates, held = _choose_candidates(parents, earlier_than(order), posterior_odds, random)
-    table = ParentTable(scores, held, candidates, prior.log_odds, edges.dip_width)
-    outside = (table.bits == 0) & ~held
-    if sweeps:
+    prior_odds = prior.log_odds.float()
+    odds = gain + prior_odds
+    candidates, held, most_held = _choose_candidates(graph, sizes, odds, random)
+    base = Subsets(held & scores.seen, most_held) if most_held else None
+    table = ParentTable(scores, base, candidates, prior.log_odds, dip_width)
+    outside = ~(table.bits.bool() | held)
+    if not keep_order:
         # A variable's many descendants each predict it well alone; counted in full, they would overturn the order.
-        outside_terms = softplus(prior.log_odds + edges.gain.clamp(max=0)) * outside
-        pair_terms = prior.no_edge + outside_terms + IMPOSSIBLE * held.mT
-        order = redraw_order(order, pair_terms, prior.order_weights, random, table, sweeps)
-    earlier = earlier_than(order)
-    added = outside & earlier & random.bernoulli(posterior_odds.sigmoid())
-    return order, held | added | table.draw(earlier, random)
+        pair_terms = prior.no_edge + softplus(prior_odds + gain.clamp(max=0)) * outside
+        pair_terms.add_(held.mT, alpha=IMPOSSIBLE)
+        graph = Graph.of(redraw_order(graph.order, pair_terms, prior.order_weights, random, table), graph.parents)
+    added = outside & graph.earlier & random.bernoulli(odds.sigmoid())
+    return graph._replace(parents=held | added | table.draw(graph.earlier, random))
 
 
-def _choose_candidates(parents: Tensor, earlier: Tensor, odds: Tensor, random: Randomness) -> tuple[Tensor, Tensor]:
-    """The present parents, then children (which a reversal turns into parents) and the most promising others."""
-    d = parents.shape[-1]
-    strength = odds.asinh() + random.gumbel(*odds.shape)
-    # Each candidate doubles the table, so sparse graphs get few.
-    size = min(max(int(parents.sum(-1).double().quantile(0.9)) + 3, FEWEST_CANDIDATES), MOST_CANDIDATES, d - 1)
+def _choose_candidates(graph: Graph, sizes: Sizes, odds: Tensor, random: Randomness) -> tuple[Tensor, Tensor, int]:
+    """The present parents, then children (which a reversal turns into parents) and the most promising others.
+
+    Also returns the parents that are held, and the most that a child has of those.
+    """
+    parents, luck = graph.parents, random.gumbel(*odds.shape)
+    strength = odds.abs().mul_(2).log1p_().copysign_(odds).add_(luck)
+    room = sizes.candidates - OPEN_CANDIDATES
+    most_held = max(sizes.parents - room, 0) if sizes.candidates < parents.shape[-1] - 1 else 0
     held = torch.zeros_like(parents)
-    if size < d - 1:
-        weakest = strength.where(parents, torch.inf).topk(size - OPEN_CANDIDATES, largest=False).indices
-        held = parents.scatter(2, weakest, False)
-    promise = torch.where(earlier, strength + 4, strength.clamp(max=4) + 4 * parents.mT + random.gumbel(*odds.shape))
-    priority = (promise + 1e3 * parents).where(~held, -torch.inf)
-    priority.diagonal(dim1=1, dim2=2).fill_(-torch.inf)
-    return priority.topk(size).indices, held
+    if most_held:
+        held = parents.scatter(2, strength.where(parents, torch.inf).topk(room, largest=False).indices, False)
+    against_order = strength.clamp(max=4).add_(parents.mT, alpha=4).add_(luck.mT)
+    priority = strength.add_(4).where(graph.earlier, against_order).add_(parents, alpha=1e3)
+    priority.masked_fill_(held, -1e3).diagonal(dim1=1, dim2=2).fill_(-torch.inf)
+    candidates = priority.topk(sizes.candidates, sorted=False).indices
+    return candidates, held.scatter_(2, candidates, False), most_held  # with too few non-parents, fewer are held

@@ -1,5 +1,6 @@
 """Which variables the data pins down, and a first estimate of each one's direction among the features."""
 
+import math
 from dataclasses import dataclass
 
 import torch
@@ -39,70 +40,80 @@ def unidentified(summary: Summary) -> Identification:
 
 def identify(summary: Summary) -> Identification:
     """For whitened features. Set values label a variable; failing that, it is the direction that setting it stills."""
-    d, k = summary.free.products.shape[:2]
+    k = summary.free.products.shape[1]
     no_offsets = torch.zeros_like(summary.value_centre)
     known = summary.known.scatter(no_offsets)
     has_spread = known[:, k, k] > 1e-20 * summary.known.rows * summary.value_centre.square()
     enough_labels = has_spread & (summary.known.rows >= k + SPARE_ROWS)
-    labelled, label_error, follows_values = _by_regression(known, summary.known.rows)
+    directions, error, follows_values = _by_regression(known, summary.known.rows)
     by_labels = enough_labels & follows_values
 
     still_rows = summary.known.freedom + summary.unknown_freedom
     enough_still = (still_rows >= rows_to_still(k)) & (summary.free.rows >= k + SPARE_ROWS)
-    set_covariance = (known[:, :k, :k] + summary.unknown.within) / still_rows.clamp(min=1)[:, None, None]
-    free_covariance = summary.free.scatter(no_offsets) / summary.free.freedom.clamp(min=1)[:, None, None]
-    stilled, still_error, stands_out = _by_stillness(set_covariance, free_covariance)
+    rest = (~by_labels & enough_still).nonzero()[:, 0]
+    set_covariance = (known[rest, :k, :k] + summary.unknown.within[rest]) / still_rows[rest, None, None]
+    free_covariance = summary.free.scatter(no_offsets)[rest] / summary.free.freedom[rest, None, None]
+    stilled, error[rest], stands_out = _by_stillness(set_covariance, free_covariance)
     # Of the two signs, take the one under which leaving the variable alone gives the higher values.
-    rise = ((summary.free.mean(no_offsets)) * stilled).sum(1, True)
-    stilled = torch.where(rise < 0, -stilled, stilled)
+    rise = (summary.free.mean(no_offsets)[rest] * stilled).sum(1, True)
+    directions[rest] = torch.where(rise < 0, -stilled, stilled)
+    visible = _distinct(directions.T, error, by_labels.index_put((rest,), stands_out))
 
-    directions = torch.where(by_labels[:, None], labelled, stilled).T
-    error = torch.where(by_labels, label_error, still_error)
-    visible = _distinct(directions, error, by_labels | (enough_still & stands_out))
-
-    def reason(variable: int) -> str:
-        rows = float(summary.known.rows[variable] + summary.unknown.rows[variable])
-        needed = k + SPARE_ROWS if has_spread[variable] else rows_to_still(k) + 1
-        if visible[variable]:
-            if by_labels[variable]:
+    def reason(rows: float, is_visible: bool, is_labelled: bool, varies: bool, is_tested: bool) -> str:
+        needed = k + SPARE_ROWS if varies else rows_to_still(k) + 1
+        if is_visible:
+            if is_labelled:
                 return "its set values are read back from the readout"
             return "recovered up to sign and scale: it was not set to a range of known values"
         if rows == 0:
             return "never set"
-        if enough_labels[variable] or enough_still[variable]:
-            unless = "" if has_spread[variable] else ", or only ever set together with another variable"
+        if is_tested:
+            unless = "" if varies else ", or only ever set together with another variable"
             return f"not visible in the readout{unless}"
-        if rows >= needed and not has_spread[variable]:
+        if rows >= needed and not varies:
             return "set to one value, and left alone in too few rows"
         return f"set in too few rows: {rows:.0f} of the {needed} needed"
 
-    return Identification(visible, visible & by_labels, [reason(j) for j in range(d)], directions * visible, error)
+    facts = (summary.known.rows + summary.unknown.rows, visible, by_labels, has_spread, enough_labels | enough_still)
+    reasons = list(map(reason, *(fact.tolist() for fact in facts)))
+    return Identification(visible, visible & by_labels, reasons, directions.T.where(visible, 0.0), error * visible)
 
 
 def rows_to_still(features: int) -> int:
     return 2 * features + SPARE_ROWS
 
 
-def regularised(scatter: Tensor) -> Tensor:
-    """Scatter of whitened features, made safe to factor where its rows do not span them."""
-    padded = scatter.clone()
-    diagonal = padded.diagonal(dim1=-2, dim2=-1)
-    diagonal += 1e-13 * diagonal.amax(-1, keepdim=True) + 1e-30
-    return padded
+def regularise_(scatter: Tensor) -> Tensor:
+    """Make a scatter of whitened features safe to factor where its rows do not span them, in place."""
+    diagonal = scatter.diagonal(dim1=-2, dim2=-1)
+    diagonal.add_(diagonal.amax(-1, keepdim=True).add_(1e-17), alpha=1e-13)
+    return scatter
 
 
 def _by_regression(known: Tensor, rows: Tensor) -> tuple[Tensor, Tensor, Tensor]:
     """Directions `(d, k)`, residual deviations, and whether the fit is both close and beyond chance."""
-    from scipy.special import betainc
-
     k = known.shape[-1] - 1
     cross, total = known[:, :k, k], known[:, k, k].clamp(min=1e-300)
-    directions = torch.linalg.solve(regularised(known[:, :k, :k]), cross)
+    directions = torch.linalg.solve(regularise_(known[:, :k, :k].clone()), cross)
     unexplained = (1 - (directions * cross).sum(1) / total).clamp(1e-12, 1)
     freedom = (rows - k - 1).clamp(min=1)
-    by_chance = known.new_tensor(betainc(freedom.cpu().numpy() / 2, k / 2, unexplained.cpu().numpy()))
     is_close = 1 - unexplained * (rows - 1) / freedom > LEAST_EXPLAINED
-    return directions, (unexplained * total / freedom).sqrt(), is_close & (by_chance < 1e-3)
+    return (
+        directions,
+        (unexplained * total / freedom).sqrt(),
+        is_close & (chance_of_fit(unexplained, freedom, k) < 1e-3),
+    )
+
+
+def chance_of_fit(unexplained: Tensor, freedom: Tensor, regressors: int) -> Tensor:
+    """The F-test's p-value, for a regression that leaves at most half of the variance `unexplained`.
+
+    It is the incomplete beta function, which torch lacks: `sum_n Gamma(a + b + n) x^(a + n) (1 - x)^b` over
+    `Gamma(b) Gamma(a + n + 1)`, with `a` and `b` half of the freedom and of the regressors.
+    """
+    a, b = freedom[:, None] / 2 + torch.arange(2 * regressors + 64, device=freedom.device), regressors / 2
+    terms = (a + b).lgamma() - (a + 1).lgamma() + a * unexplained.log()[:, None]
+    return (terms.logsumexp(1) + b * (-unexplained).log1p() - math.lgamma(b)).exp()
 
 
 def _by_stillness(set_covariance: Tensor, free_covariance: Tensor) -> tuple[Tensor, Tensor, Tensor]:
@@ -126,7 +137,7 @@ def _distinct(directions: Tensor, error: Tensor, visible: Tensor) -> Tensor:
         index = visible.nonzero()[:, 0]
         length = directions[:, index].norm(dim=0)
         unit = directions[:, index] / length
-        own_share = 1 / torch.linalg.inv(regularised(unit.T @ unit)).diagonal().abs()
+        own_share = 1 / torch.linalg.inv(regularise_(unit.T @ unit)).diagonal().abs()
         distinctness = own_share * (length / error[index]).square()
         if distinctness.min() > 0.5 and len(index) <= len(directions):
             break

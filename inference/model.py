@@ -10,7 +10,7 @@ from torch import Tensor
 from torch.distributions import constraints
 
 from biols.inference.scores import PRIOR_ROWS
-from biols.inference.slab import log_acceptance
+from biols.inference.slab import log_acceptance, log_normaliser
 
 INTERCEPT_SPREAD = 1e4
 """In noise deviations: flat for every purpose, which is how the collapsed scores treat it."""
@@ -55,9 +55,7 @@ def draw_mechanisms(graph: Tensor, ridge: Tensor, dip_width: Tensor) -> Mechanis
     parents = graph.sum(0)
     noise = pyro.sample("variance", dist.InverseGamma((PRIOR_ROWS + parents) / 2, ridge / 2).to_event(1)).sqrt()
     gaussian = dist.Normal(torch.zeros_like(graph), 1.0)
-    slab = dist.Rejector(
-        gaussian, lambda beta: log_acceptance(beta**2, 0.0, dip_width), log_acceptance(0.0, 1.0, dip_width)
-    )
+    slab = dist.Rejector(gaussian, lambda beta: log_acceptance(beta**2, 0.0, dip_width), log_normaliser(dip_width))
     beta = pyro.sample("beta", slab.mask(graph.bool()).to_event(2))
     weights = graph * beta * noise[None, :] / ridge[:, None].sqrt()
     intercept = pyro.sample("intercept", dist.Normal(0.0, INTERCEPT_SPREAD * noise).to_event(1))
@@ -93,7 +91,9 @@ class IntervenedSCM(dist.TorchDistribution):
         exogenous = dist.Normal(self.base, self.spread).rsample(sample_shape)
         z = exogenous
         for _ in range(self.event_shape[0] - 1):  # each pass settles one more generation
-            z = exogenous + self.is_free * (z @ self.weights)
+            z, before = exogenous + self.is_free * (z @ self.weights), z
+            if z.equal(before):
+                break
         return z
 
     def log_prob(self, value: Tensor) -> Tensor:

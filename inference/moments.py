@@ -1,55 +1,14 @@
 """All that the sampler needs of the rows, so that its cost does not depend on how many there are."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property
 
-import numpy as np
 import torch
 from torch import Tensor
 
-from biols.dataset import Dataset, numbered
-
-MOST_EXPERIMENT_MEANS = 2**24
-"""Numbers kept for per-experiment means. Past this, neighbouring experiments share an offset."""
-ROWS_IN_CACHE = 4096
-
-
-@dataclass(frozen=True)
-class Rows:
-    """The data as tensors."""
-
-    features: Tensor
-    """`(n, k)`, centred."""
-    values: Tensor
-    targets: Tensor
-    weights: Tensor
-    """`(n,)`: rows that share their noise count as one row together."""
-    experiment: Tensor
-    """`(n,)` codes from 0."""
-
-    @property
-    def experiments(self) -> int:
-        return int(self.experiment.max()) + 1 if len(self.experiment) else 0
-
-    def take(self, rows: slice) -> "Rows":
-        return Rows(*(column[rows] for column in vars(self).values()))
-
-    @classmethod
-    def of(cls, data: Dataset, features: Tensor, weights: Tensor | None) -> "Rows":
-        def tensor(array: np.ndarray) -> Tensor:
-            return torch.tensor(array, device=features.device)
-
-        pair, label = numbered(data.pair), numbered(data.experiment)
-        shares = tensor(np.where(data.pair == "", 1.0, 1 / np.bincount(pair)[pair]))
-        per_offset = 1 + (label.max(initial=-1) + 1) * len(data.names) * features.shape[1] // MOST_EXPERIMENT_MEANS
-        experiment = tensor(label // per_offset)
-        return cls(
-            features,
-            tensor(data.values),
-            tensor(data.targets),
-            shares if weights is None else shares * weights,
-            experiment,
-        )
+from biols.inference.rows import ROWS_IN_CACHE, Rows, totals
+from biols.inference.runs import Runs
 
 
 @dataclass(frozen=True)
@@ -66,12 +25,11 @@ class Moments:
     @classmethod
     def of(cls, rows: Rows, masks: Tensor, extra: Tensor | None = None) -> "Moments":
         """`masks` is `(n, d)`; each variable's column of `extra`, `(n, d)`, joins the features as a last column."""
-        experiments = rows.experiments
-        size = rows.features.shape[1] + (extra is not None)
-        products, sums = (rows.features.new_zeros(masks.shape[1], length, size) for length in (size, experiments))
-        counts, masks = products.new_zeros(masks.shape[1], experiments), masks.T.contiguous()
-        for variable in masks.any(1).nonzero()[:, 0].tolist():
-            for chosen in masks[variable].nonzero()[:, 0].split(ROWS_IN_CACHE):
+        d, experiments, size = masks.shape[1], rows.experiments, rows.features.shape[1] + (extra is not None)
+        products, sums = (rows.features.new_zeros(d, length, size) for length in (size, experiments))
+        counts = products.new_zeros(d, experiments)
+        for variable, all_chosen in enumerate(masks.T.nonzero()[:, 1].split(masks.sum(0).tolist())):
+            for chosen in all_chosen.split(ROWS_IN_CACHE) if len(all_chosen) else ():
                 columns, weights, experiment = (
                     column.index_select(0, chosen) for column in (rows.features, rows.weights, rows.experiment)
                 )
@@ -83,6 +41,9 @@ class Moments:
                 counts[variable] += totals(weights, experiment, experiments)
         return cls(products, sums, counts)
 
+    def __add__(self, other: "Moments") -> "Moments":
+        return Moments(self.products + other.products, self.sums + other.sums, self.counts + other.counts)
+
     def without(self, other: "Moments") -> "Moments":
         """The moments of the rows that are not among `other`'s, whose extra column is ignored."""
         k = self.sums.shape[-1]
@@ -90,7 +51,7 @@ class Moments:
         products = (self.products - other.products[:, :k, :k]) * counts.any(1)[:, None, None]
         return Moments(products, (self.sums - other.sums[..., :k]) * (counts > 0)[..., None], counts)
 
-    @property
+    @cached_property
     def rows(self) -> Tensor:
         return self.counts.sum(1)
 
@@ -98,7 +59,7 @@ class Moments:
     def freedom(self) -> Tensor:
         return (self.rows - 1).clamp(min=0)
 
-    @property
+    @cached_property
     def means(self) -> Tensor:
         return self.sums / self.counts.clamp(min=1e-12)[..., None]
 
@@ -135,18 +96,19 @@ class Summary:
     @classmethod
     def of(cls, rows: Rows) -> "Summary":
         is_known = ~rows.values.isnan()
-        centre = rows.values.nanmean(0).nan_to_num()
-        known, unknown = Moments.of(rows, is_known, rows.values - centre), Moments.of(rows, rows.targets & ~is_known)
-        everything = Moments.of(rows, torch.ones_like(is_known[:, :1]))
+        centre = (rows.values.nansum(0) / is_known.sum(0)).nan_to_num()
+        runs, rest = Runs.of(rows, is_known, centre)
+        scattered = rows.take(rest)
+
+        def moments(select: Callable[[Rows], Tensor], *, with_values: bool = False) -> Moments:
+            others = Moments.of(scattered, select(scattered), scattered.values - centre if with_values else None)
+            return others + Moments(*runs.moments(select(runs.heads), with_values))
+
+        known = moments(lambda rows: ~rows.values.isnan(), with_values=True)
+        unknown = moments(lambda rows: rows.targets & rows.values.isnan())
+        everything = moments(lambda rows: torch.ones_like(rows.targets[:, :1]))
         return cls(everything.without(known).without(unknown), known, unknown, centre)
 
     @property
     def unknown_freedom(self) -> Tensor:
         return (self.unknown.counts - 1).clamp(min=0).sum(1)
-
-
-def totals(terms: Tensor, group: Tensor, groups: int) -> Tensor:
-    """Sum `terms` by group."""
-    zeros = terms.new_zeros(groups, *terms.shape[1:])
-    # `index_add_` is several times faster, but on CUDA its order of addition, and so its last bits, vary.
-    return zeros.index_put_((group,), terms, accumulate=True) if terms.is_cuda else zeros.index_add_(0, group, terms)

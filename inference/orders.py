@@ -3,16 +3,19 @@
 import torch
 from torch import Tensor
 
+from biols.inference.devices import count_up
 from biols.inference.randomness import Randomness
 from biols.inference.tables import ParentTable
 
 IMPOSSIBLE = -1e9
 """A log weight that no data outweighs; finite, so that sums and differences of it stay defined."""
+WOBBLE = 0.1
+"""How far a move may land from its mirror image, in probability."""
 
 
 def earlier_than(order: Tensor) -> Tensor:
     """`[chain, child, source]`: whether the source comes before the child in `order`, `(C, d)`, first cause first."""
-    position = order.argsort(-1)
+    position = _inverse(order)
     return position[:, None, :] < position[:, :, None]
 
 
@@ -22,48 +25,74 @@ def redraw_order(
     order_weights: Tensor | None,
     random: Randomness,
     table: ParentTable | None = None,
-    sweeps: int = 1,
 ) -> Tensor:
-    """Take each variable out in turn and redraw its position, with the table's parent sets summed out.
+    """Take each variable out in turn and put it back elsewhere, with the table's parent sets summed out.
 
     The log weight of an order is the Plackett-Luce term of `order_weights`, plus `pair_terms[child, source]` for
     every source before a child, plus each child's table entry for the candidates before it.
+
+    A variable at quantile `q` of its possible places goes to about `1 - q`. That keeps the posterior, as a fresh draw
+    would, but an edge whose direction is open then turns at most steps, so that its average settles sooner.
     """
     chains, d = order.shape
-    slots = torch.arange(d, device=order.device)
-    preference = (pair_terms - pair_terms.mT).expand(chains, d, d)
-    position = order.argsort(-1)
-    if table is not None:
-        sums = table.summed()
-        allowed = (table.bits * earlier_than(order)).sum(-1)
-    noise = random.gumbel(sweeps * d, chains, d)
-
-    for move in range(sweeps * d):
-        node = move % d
+    slots, position = count_up(d, order.device).expand(chains, d), _inverse(order)
+    line = torch.empty_like(position)
+    within, wobble = random.uniform(2, d, chains, 1)
+    preferences = (pair_terms.mT - pair_terms).expand(chains, d, d).unbind(1)
+    sums = _Sums(table, order) if table else None
+    moves = zip(position.split(1, 1), preferences, within, (2 * wobble - 1) * WOBBLE, strict=True)
+    for node, (place, gain_of_following, share, shift) in enumerate(moves):
         # The node goes to the front; `line[:, q]` is the last variable before it when it moves back to slot q.
-        position = position + (position < position[:, node, None])
-        position[:, node] = 0
-        line = torch.empty_like(position).scatter_(1, position, slots.expand(chains, d))
-        gain_of_following = preference[:, :, node]
-        logits = noise[move]
-        if table is not None:
-            bit = table.bits[:, :, node]
-            allowed = allowed & ~bit
-            entries = sums.gather(0, torch.stack([allowed | bit, allowed]))
-            gain_of_following = gain_of_following + (entries[0] - entries[1])
-            own_allowed = table.bits[:, node].gather(1, line).cumsum(1)
-            logits = logits + sums[:, :, node].T.gather(1, own_allowed)
-        logits = logits - gain_of_following.gather(1, line).cumsum(1)
+        old_slot = place.clone()
+        position += position < old_slot
+        place.zero_()
+        line.scatter_(1, position, slots)
+        if sums:
+            gain_of_following = gain_of_following + sums.gain_of_following(node)
+        logits = gain_of_following.gather(1, line).cumsum_(1).neg_()
+        if sums:
+            logits += sums.own_by_slot(node, line)
         if order_weights is not None:
-            logits = logits + _plackett_luce_by_slot(order_weights[line])
-        slot = logits.argmax(1, keepdim=True)
-        follows = position > slot
-        position = position - (~follows).long()
-        position[:, node] = slot[:, 0]
-        if table is not None:
-            allowed = allowed | (bit * follows)
-            allowed[:, node] = own_allowed.gather(1, slot)[:, 0]
-    return position.argsort(-1)
+            logits += _plackett_luce_by_slot(order_weights[line])
+        chances = logits.softmax(1)
+        cumulative = chances.cumsum(1)
+        quantile = cumulative.addcmul(chances, share, value=-1).gather(1, old_slot)
+        slot = torch.searchsorted(cumulative, (shift - quantile).remainder_(1 - 1e-12), right=True)
+        precedes = position <= slot
+        position.add_(precedes, alpha=-1)
+        place.copy_(slot)
+        if sums:
+            sums.settle(node, slot, precedes)
+    return _inverse(position)
+
+
+class _Sums:
+    """Each child's table entry for the candidates before it, while one node at a time is out of the order."""
+
+    def __init__(self, table: ParentTable, order: Tensor) -> None:
+        self.sums = table.summed().permute(1, 2, 0).double().contiguous()
+        self.allowed = (table.bits * earlier_than(order)).sum(-1, keepdim=True)
+        self.as_source, self.as_child = table.bits[..., None].unbind(2), table.bits.unbind(1)
+        self.own_sums, self.own_allowed = self.sums.unbind(1), self.allowed.unbind(1)
+
+    def gain_of_following(self, node: int) -> Tensor:
+        """`(C, d)`: what each child gains from coming after the node."""
+        bit = self.as_source[node]
+        self.allowed |= bit
+        return (self.sums.gather(2, self.allowed) - self.sums.gather(2, self.allowed ^ bit))[..., 0]
+
+    def own_by_slot(self, node: int, line: Tensor) -> Tensor:
+        self.allowed_by_slot = self.as_child[node].gather(1, line).cumsum_(1)
+        return self.own_sums[node].gather(1, self.allowed_by_slot)
+
+    def settle(self, node: int, slot: Tensor, precedes: Tensor) -> None:
+        self.allowed -= self.as_source[node] * precedes[..., None]
+        self.own_allowed[node].copy_(self.allowed_by_slot.gather(1, slot))
+
+
+def _inverse(permutation: Tensor) -> Tensor:
+    places = count_up(permutation.shape[1], permutation.device).expand_as(permutation)
+    return permutation.new_empty(permutation.shape).scatter_(1, permutation, places)
 
 
 def _plackett_luce_by_slot(weights: Tensor) -> Tensor:

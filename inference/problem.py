@@ -11,8 +11,9 @@ from biols.dataset import Dataset
 from biols.design import Limits
 from biols.inference.devices import eye
 from biols.inference.identification import Identification, identify, observed_directly, unidentified
-from biols.inference.moments import Rows, Summary
+from biols.inference.moments import Summary
 from biols.inference.readout import Reading
+from biols.inference.rows import Rows
 
 
 @dataclass(frozen=True)

@@ -1,4 +1,4 @@
-"""Seeded float64 draws on one device."""
+"""Seeded draws on one device."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -16,10 +16,12 @@ class Randomness:
         return torch.rand(shape, generator=self.generator, device=self.device, dtype=torch.float64)
 
     def normal(self, *shape: int) -> Tensor:
-        return torch.randn(shape, generator=self.generator, device=self.device, dtype=torch.float64)
+        # On a CPU, only float32 has a vectorised kernel, which is six times as fast.
+        return torch.randn(shape, generator=self.generator, device=self.device, dtype=torch.float32).double()
 
     def gumbel(self, *shape: int) -> Tensor:
-        return -(-self.uniform(*shape).clamp(min=1e-300).log()).log()
+        uniform = torch.rand(shape, generator=self.generator, device=self.device, dtype=torch.float32)
+        return uniform.clamp_(min=1e-30).log_().neg_().log_().neg_()
 
     def gamma(self, shape: Tensor, rate: Tensor | float = 1.0) -> Tensor:
         # torch.distributions.Gamma wraps this function but takes no generator.

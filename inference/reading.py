@@ -2,7 +2,6 @@
 
 import math
 
-import numpy as np
 import torch
 
 from biols.dataset import Dataset
@@ -10,6 +9,7 @@ from biols.errors import InputError
 from biols.inference import neural
 from biols.inference.linear import LinearReadout, read_identity, read_linear
 from biols.inference.readout import Reading, Readout
+from biols.inference.rows import as_tensor
 from biols.settings import ReadoutKind
 
 
@@ -18,7 +18,7 @@ def read(
 ) -> Reading:
     """`settled` says that `previous` passed the checks on nearly all of these rows, so that a linear one can stay."""
     d, size = len(data.names), math.prod(data.x.shape[1:])
-    x = torch.from_numpy(np.require(data.x, requirements=("C", "W"))).to(device)
+    x = as_tensor(data.x, device)
     if not x.is_floating_point() and x.dtype != torch.uint8:
         x = x.double()  # torch has few operations on the other integer types
     columns = data.observed_columns()
@@ -36,7 +36,7 @@ def read(
         return previous.reading(previous.encode(x))
     if kind in ("auto", "mlp", "conv") and (resumed := neural.resume(data, x, kind=kind, previous=previous, seed=seed)):
         return resumed
-    linear = read_linear(x, torch.tensor(data.values, device=device))
+    linear = read_linear(x, as_tensor(data.values, device))
     if kind == "linear" or kind == "identity":
         return linear
     return neural.read(data, x, linear, kind=kind, previous=previous, seed=seed)

@@ -1,5 +1,7 @@
 """How long the chains run: a warm-up, then draws until the chains agree."""
 
+import math
+
 import torch
 
 from biols.findings import Check
@@ -14,7 +16,7 @@ CALM = 0.05
 LITTLE_NEWS = 0.05
 MOST_WARM_UPS = 6
 FEWEST_STEPS, USUAL_STEPS = 4, 8
-"""Fewer than the usual steps will do only where the chains agree ten times as closely as asked."""
+"""Fewer than the usual steps will do only where the chains agree more closely than asked: at half, eight times."""
 MOST_STEPS = {"cold": 96, "warm": 24}
 
 
@@ -24,41 +26,47 @@ def default_chains(d: int, *, has_data: bool) -> int:
 
 def warm_up(sampler: Sampler, news: float | None) -> None:
     """`news` is the share of the rows that the chains have not seen, or None for chains that start afresh."""
-    rows, cold = float(sampler.freedom.max()), news is None
-    temper = FIRST_ROWS / max(rows, 1) if cold else 1.0
-    if not cold:
-        sampler.settle_encoders()
-    while temper < 1:
-        before = sampler.parents
-        sampler.step(temper)
-        is_calm = (sampler.parents != before).sum() <= CALM * before.sum()
-        temper *= GROWTH**3 if is_calm else GROWTH
-    for _ in range(MOST_WARM_UPS if cold and rows else 1):
-        edges_before = sampler.parents.sum()
-        for _ in range(0 if news is not None and news < LITTLE_NEWS else 2):
-            sampler.step()
+    rows = float(sampler.freedom.max())
+    if news is None:
+        temper = FIRST_ROWS / max(rows, 1)
+        while temper < 1:
+            temper *= GROWTH**3 if _is_calm_step(sampler, temper) else GROWTH
+    else:  # the encoders may have moved, and must meet the graph before they can upset it
+        sampler.redraw_parameters(sampler.plan())
+    for _ in range(MOST_WARM_UPS if news is None and rows else 1):
+        edges_before = sampler.graph.parents.sum()
+        if (news is None or news >= LITTLE_NEWS) and not _is_calm_step(sampler):
+            sampler.step(sampler.plan())
         if rows:
             any_stuck = sampler.restart_stuck_chains()
             sampler.learn_offsets()
-            sampler.step()
-            if not any_stuck and (sampler.parents.sum() - edges_before).abs() <= 0.25 * len(sampler.parents):
+            sampler.step(sampler.plan())
+            if not any_stuck and (sampler.graph.parents.sum() - edges_before).abs() <= 0.25 * len(sampler.noise):
                 break
+
+
+def _is_calm_step(sampler: Sampler, temper: float = 1.0) -> bool:
+    before = sampler.graph.parents
+    sampler.step(sampler.plan(temper))
+    return bool((sampler.graph.parents != before).sum() <= CALM * before.sum())
 
 
 def draw_until_settled(sampler: Sampler, trust: Trust, tolerance: float, *, cold: bool) -> tuple[list[Draw], Check]:
     """Draws from every step, until the chains' edge probabilities give a standard error within `tolerance`."""
     draws: list[Draw] = []
-    total = torch.zeros_like(sampler.weights)
+    total, is_trusted = torch.zeros_like(sampler.weights), trust.is_full
     # While a variable is not identified, no edge is certain, however long the chains run.
     for step in range(1, MOST_STEPS["cold" if cold and sampler.visible.all() else "warm"] + 1):
-        draw = sampler.step()
-        draws.append(draw if trust.is_full else sampler.doubt(draw, trust.at_step(step, len(total))))
+        draw = sampler.step(sampler.plan())
+        draws.append(draw if is_trusted else sampler.doubt(trust.at_step(step, len(total))))
         total += draws[-1].probability
         if step > USUAL_STEPS and step % 3 == 0:  # chains that need longer may also need a longer warm-up
             total -= draws.pop(0).probability
         if step >= FEWEST_STEPS:
-            error = float(((total / len(draws)).std(0) * sampler.seen).max()) / len(total) ** 0.5
-            if error <= tolerance / (1 if step >= USUAL_STEPS else 10):
+            error = float((total.std(0) * sampler.seen).max()) / len(draws) / len(total) ** 0.5
+            if math.isnan(error):
+                raise ArithmeticError("The sampler met a matrix that is not positive definite.")
+            if error <= tolerance * min(step / USUAL_STEPS, 1) ** 3:
                 break
     if error <= 2 * tolerance:
         return draws, Check(

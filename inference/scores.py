@@ -15,14 +15,12 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
-from biols.inference.devices import eye
+from biols.inference.devices import count_up, eye
 from biols.inference.randomness import Randomness
-from biols.inference.subsets import Subsets
+from biols.inference.subsets import ROUNDING, Subsets
 
 PRIOR_ROWS = 2.0
 """The prior on each mechanism is worth this many rows."""
-ROUNDING = 1e-13
-"""Diagonals are raised by this share, so that rounding cannot make a block singular."""
 
 
 @dataclass(frozen=True)
@@ -53,16 +51,20 @@ class Scores:
         """`(C, d, k)`: from features to each latent over the root of its ridge."""
         return (self.encoder.mT * self.ridge.rsqrt()[..., None]).contiguous()
 
-    @property
+    @cached_property
     def seen(self) -> Tensor:
         return self.visible & self.visible[:, None]
 
+    @property
+    def variables(self) -> Tensor:
+        return count_up(self.rows.numel(), self.rows.device)
+
     def block(self, index: Tensor) -> Tensor:
         """`(C, d, m + 1, m + 1)`: each child's `M` over the variables `index`, `(C, d, m)`, and then itself."""
-        chains, d, _ = index.shape
-        child = torch.arange(d, device=index.device)[:, None, None].expand(d, chains, 1)
-        chain = torch.arange(chains, device=index.device)[:, None]
-        directions = self.directions[chain, torch.cat([index.transpose(0, 1), child], dim=-1)]
+        (chains, d, m), k = index.shape, self.encoder.shape[1]
+        family = torch.cat([index.transpose(0, 1), self.variables[:, None, None].expand(d, chains, 1)], dim=-1)
+        family.add_(count_up(chains, index.device)[:, None], alpha=d)
+        directions = self.directions.flatten(0, 1).index_select(0, family.flatten()).view(d, chains, m + 1, k)
         block = (directions.flatten(1, 2) @ self.scatter).view_as(directions) @ directions.mT
         block = block.transpose(0, 1) * self.temper[..., None, None]
         block.diagonal(dim1=-2, dim2=-1).mul_(1 + ROUNDING).add_(1.0)
@@ -73,14 +75,12 @@ class Scores:
         features = (vectors @ self.directions).transpose(0, 1) @ self.scatter
         return vectors + self.temper[..., None] * (features.transpose(0, 1) @ self.directions.mT)
 
-    def typical_parts(self, parents: Subsets) -> tuple[Tensor, Tensor]:
-        """The parents' rows, `(C, d, m, d)`, and the diagonal of each child's `M` under the typical encoder."""
-        unit, child = self.ridge.rsqrt()[:, None, :], torch.arange(len(self.rows), device=self.rows.device)[:, None]
-        row_unit = unit.expand_as(parents.members).gather(2, parents.index) * self.temper[..., None]
-        rows = self.typical[child, parents.index] * row_unit[..., None] * unit[:, None]
-        diagonal = self.typical.diagonal(dim1=1, dim2=2) * (unit.square() * self.temper[..., None]) * (1 + ROUNDING) + 1
-        own = parents.index[..., None]
-        return rows.scatter_(3, own, diagonal.gather(2, parents.index)[..., None]), diagonal
+    def pivots(self, parents: Subsets, inverse_factor: Tensor) -> Tensor:
+        """`(C, d, d)`: each source's Schur complement in each child's `M`; a non-parent's by the typical encoder."""
+        places = (parents.index + len(self.rows) * self.variables[:, None]).flatten()
+        rows = self.typical.flatten(0, 1).index_select(0, places).unflatten(0, parents.index.shape)
+        ridge = self.ridge[:, None, :] / self.temper[..., None]
+        return parents.pivots(inverse_factor, rows, self.typical.diagonal(dim1=1, dim2=2), ridge)
 
     def score(self, count: Tensor, log_determinant: Tensor, residual: Tensor) -> Tensor:
         """The formula above, for `(..., C, d)` terms."""
@@ -94,6 +94,8 @@ class Scores:
 
 
 class EdgeEvidence(NamedTuple):
+    """All but `unit` are free of units and past any cancellation, so float32 serves."""
+
     gain: Tensor
     """The score with the edge minus the score without it."""
     beta: Tensor
@@ -104,10 +106,10 @@ class EdgeEvidence(NamedTuple):
 
 
 class Regression:
-    """Each child regressed on its parents, `(C, d, d)` booleans."""
+    """Each child regressed on its parents, `(C, d, d)` booleans, of which it has at most `width`."""
 
-    def __init__(self, scores: Scores, parents: Tensor) -> None:
-        self.scores, self.parents = scores, Subsets(parents & scores.seen)
+    def __init__(self, scores: Scores, parents: Tensor, width: int | None = None) -> None:
+        self.scores, self.parents = scores, Subsets(parents & scores.seen, width)
         block = scores.block(self.parents.index)
         self.inverse_factor = self.parents.inverse_factor(block[..., :-1, :-1])
         self.explained = (self.inverse_factor * (block[..., -1, :-1] * self.parents.used)[:, :, None]).sum(-1)
@@ -121,22 +123,25 @@ class Regression:
 
     def edges(self) -> EdgeEvidence:
         """What the data says of each single edge, with the child's other parents as they are."""
-        scores, residual = self.scores, self.residual[..., None]
-        is_parent, count, seen = self.parents.members, self.parents.count, scores.seen
-        fitted = self._solve(self.explained)
+        scores, count, seen = self.scores, self.parents.count, self.scores.seen
+        is_parent, fitted = self.parents.members.double(), self._solve(self.explained)
         covariance = scores.times(eye(len(seen), fitted) - fitted)
-        pivot = self.parents.pivots(self.inverse_factor, *scores.typical_parts(self.parents))
-        coefficient = torch.where(is_parent, fitted, covariance / pivot)
-        drop = coefficient.square() * pivot
-        residual_with = torch.where(is_parent, residual, residual - drop).clamp(min=1.0)
+        pivot = scores.pivots(self.parents, self.inverse_factor)
+        coefficient = (covariance / pivot).lerp_(fitted, is_parent)
+        drop = coefficient.square().mul_(pivot)
+        residual_with = torch.addcmul(self.residual[..., None], drop, 1 - is_parent, value=-1).clamp_(min=1.0)
 
-        size_terms = scores.size_term(count + torch.arange(-1, 2, device=count.device)[:, None, None]).diff(dim=0)
-        exponent = scores.exponent(count + 1)[..., None] - is_parent / 2
-        gain = torch.where(is_parent, size_terms[0, ..., None], size_terms[1, ..., None]) - pivot.log() / 2
-        gain = gain - exponent * residual_with.log() + (exponent - 0.5) * (residual_with + drop).log()
-        deviation = (residual_with / (2 * exponent)).sqrt()
-        unit = deviation * (scores.ridge[:, :, None] / scores.ridge[:, None, :]).sqrt()
-        return EdgeEvidence(gain * seen, coefficient / deviation * seen, torch.where(seen, 1 / pivot, 1.0), unit)
+        is_parent, pivot, residual_with = is_parent.float(), pivot.float(), residual_with.float()
+        sizes = count + torch.arange(-1, 2, device=count.device)[:, None, None]
+        for_last, for_next = scores.size_term(sizes).diff(dim=0)[..., None].float()
+        exponent = scores.exponent(count + 1)[..., None].float().sub(is_parent, alpha=0.5)
+        gain = for_next.lerp(for_last, is_parent).sub_(pivot.log().add_(residual_with.log()), alpha=0.5)
+        gain.addcmul_(exponent - 0.5, drop.float().div_(residual_with).log1p_())
+        deviation, root = (residual_with / (2 * exponent)).sqrt_(), scores.ridge.sqrt()
+        unit = deviation * (root[:, :, None] / root[:, None, :])
+        is_seen = seen.float()
+        beta, variance = coefficient.float().div_(deviation) * is_seen, (is_seen / pivot).add_(1 - is_seen)
+        return EdgeEvidence(gain * is_seen, beta, variance, unit)
 
     def draw(self, random: Randomness) -> tuple[Tensor, Tensor]:
         """Weights `(C, d, d)`, as `[child, source]`, and noise deviations `(C, d)` from their conjugate posterior."""

@@ -10,18 +10,20 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
-from biols.inference.devices import eye
+from biols.inference.devices import count_up, eye
 from biols.inference.randomness import Randomness
-from biols.inference.scores import PRIOR_ROWS, ROUNDING, EdgeEvidence
-from biols.inference.slab import with_dip
-from biols.inference.subsets import Subsets
+from biols.inference.scores import PRIOR_ROWS, EdgeEvidence
+from biols.inference.slab import gain_with_dip
+from biols.inference.subsets import ROUNDING, Subsets
+
+OVERSHOOT = 0.9
+"""Weights land this far beyond their mode, in units of their old distance from it, and have less noise to make up.
+That keeps the density, and lets a child's weights and its descendants' travel together."""
 
 
 class Labels(NamedTuple):
     """The set rows' log likelihood for column j of the encoder: `precision * (cross . b - b . scatter . b / 2)`."""
 
-    precision: Tensor
-    """`(C, d)`."""
     scatter: Tensor
     """`(d, k, k)`."""
     cross: Tensor
@@ -38,66 +40,111 @@ class EdgePriors(NamedTuple):
     dip_width: Tensor
 
 
+class Shear(NamedTuple):
+    child: int
+    most_parents: int
+    touched: Tensor
+    """The indices of the child and of its descendants in any chain."""
+    is_untouched: Tensor
+
+
+def plan_shears(parents: Tensor, is_due: Tensor) -> list[Shear]:
+    """The host waits for this."""
+    children = is_due.nonzero()[:, 0]
+    if not len(children):
+        return []
+    reaches = (parents | eye(len(is_due), parents)).float()
+    for _ in range((len(is_due) - 2).bit_length()):  # each squaring doubles the length of the paths
+        reaches = (reaches @ reaches).clamp_(max=1.0)
+    is_touched = reaches[:, :, children].amax(0).T.bool()
+    touched = is_touched.nonzero()[:, 1].split(is_touched.sum(1).tolist())
+    widths = parents[:, children].sum(-1).amax(0)
+    return list(map(Shear, children.tolist(), widths.tolist(), touched, ~is_touched))
+
+
 def shear(
-    encoder: Tensor, weights: Tensor, children: list[int], labels: Labels, prior: EdgePriors, random: Randomness
-) -> tuple[Tensor, Tensor]:
-    """For each of `children`, add or drop at most one edge and redraw the weights. Returns the encoder and weights."""
-    chains, k, d = encoder.shape
-    encoder, weights = encoder.clone(), weights.clone()
-    sources = torch.arange(d, device=weights.device)
-    reach = torch.linalg.inv(eye(d, weights) - weights)
-    for child in children:
+    columns: Tensor,
+    weights: Tensor,
+    shears: list[Shear],
+    labels: Labels,
+    precision: Tensor,
+    prior: EdgePriors,
+    random: Randomness,
+) -> None:
+    """For each child, add or drop at most one edge and redraw the weights. Changes `columns`, `(C, d, k)`, too.
+
+    `precision`, `(C, d)`, is that of each variable's set values.
+    """
+    chains, d, k = columns.shape
+    reach = torch.linalg.inv_ex(eye(d, weights) - weights).inverse.contiguous()
+    sources = count_up(d, weights.device)
+    for (child, width, touched, is_untouched), (luck, lot) in zip(
+        shears, random.uniform(len(shears), 2, chains, d), strict=True
+    ):
         # Moving the child's column moves each descendant's column by the total effect on it.
-        moved, unit, old = reach[:, :, child], prior.unit[:, child], weights[:, child]
-        touched = (moved.abs() > 1e-9 * prior.unit[:, :, child]).any(0).nonzero()[:, 0]
-        share, scatter = (moved * labels.precision)[:, touched], labels.scatter[touched]
-        slopes = labels.cross[touched, None] - encoder[:, :, touched].permute(2, 0, 1) @ scatter
-        weight = share * moved[:, touched]
-        curvature = (weight @ scatter.flatten(1)).view(chains, k, k)
-        slope = (share.T[..., None] * slopes).sum(0)[:, None] + (old[:, None] @ encoder.mT) @ curvature
-        density = _Density(encoder * unit[:, None], curvature, slope)
-        typical = (weight @ labels.typical[touched].flatten(1)).view(chains, d, d) * (unit[:, None] * unit[..., None])
-        typical.diagonal(dim1=1, dim2=2).mul_(1 + ROUNDING).add_(1.0)
+        effects, unit, old = reach[:, :, child], prior.unit[:, child], weights[:, child]
+        moved, scatter = effects.index_select(1, touched), labels.scatter.index_select(0, touched)
+        share = moved * precision.index_select(1, touched)
+        weight = share * moved
+        orphaned = columns.index_select(1, touched).addcmul_(moved[..., None], old[:, None] @ columns, value=-1)
+        pull = share @ labels.cross.index_select(0, touched)
+        slope = pull.addmm_(orphaned.mul_(share[..., None]).flatten(1), scatter.flatten(0, 1), alpha=-1)
+        density = _Density(columns, unit, (weight @ scatter.flatten(1)).view(chains, k, k), slope[:, None])
+        typical = (weight @ labels.typical.index_select(0, touched).flatten(1)).view(chains, d, d)
 
-        parents = Subsets(old != 0)
-        evidence = density.edges(parents, typical, unit, child)
-        odds = with_dip(evidence, prior.dip_width).gain[:, 0] + prior.log_odds[:, child]
-        changes = random.bernoulli(odds.sigmoid()) != parents.members
-        first = (random.uniform(chains, d) * changes).argmax(1, keepdim=True)
-        parents = Subsets(parents.members ^ (changes & (sources == first)))
+        parents = Subsets(old.bool(), width)
+        odds = gain_with_dip(density.edges(parents, typical, child), prior.dip_width[:, 0]) + prior.log_odds[:, child]
+        changes = (luck < odds.sigmoid()) ^ parents.members
+        first = (lot * changes).argmax(1, keepdim=True)
+        parents = Subsets(parents.members ^ (changes & (sources == first)), width + 1)
+        new = density.draw(parents, old, OVERSHOOT * (~changes.any(1, keepdim=True)).double(), random)
 
-        new = density.solve(parents, random.normal(*parents.index.shape))[0] * unit
+        # A chain in which an earlier shear gave the child a new descendant sits this one out.
+        is_outgrown = ((effects.abs() > 1e-9 * prior.unit[:, :, child]) & is_untouched).any(1, keepdim=True)
+        new = old.where(is_outgrown, new)
         change = (new - old)[:, None]
-        encoder[:, :, touched] += (encoder @ change.mT) * moved[:, None, touched]
-        reach[:, touched] += moved[:, touched, None] * (change @ reach)
-        weights[:, child] = new
-    return encoder, weights
+        columns.index_add_(1, touched, moved[..., None] * (change @ columns))
+        reach.index_add_(1, touched, moved[..., None] * (change @ reach))
+        old.copy_(new)
 
 
 class _Density(NamedTuple):
-    """Standardised weights `b` have the log density `slope.s - s.curvature.s / 2 - b.b / 2`, with `s = basis b`."""
+    """Standardised weights `b` have the log density `slope.s - s.curvature.s / 2 - b.b / 2`; `s = (b unit) columns`."""
 
-    basis: Tensor
+    columns: Tensor
+    unit: Tensor
     curvature: Tensor
     slope: Tensor
 
-    def solve(self, parents: Subsets, shock: Tensor | float = 0.0) -> tuple[Tensor, Tensor]:
-        """The mode over the parents' weights, or a draw given a white `shock`; and their inverse factor."""
-        basis = parents.columns(self.basis)
-        block = basis.mT @ self.curvature @ basis
-        block.diagonal(dim1=1, dim2=2).mul_(1 + ROUNDING).add_(1.0)
-        factor = parents.inverse_factor(block)
-        whitened = (factor * (self.slope @ basis)).sum(-1) + shock
-        return parents.spread((factor * whitened[..., None]).sum(1)), factor
+    def draw(self, parents: Subsets, old: Tensor, overshoot: Tensor, random: Randomness) -> Tensor:
+        """`(C, d)` weights. `overshoot`, `(C, 1)`, must be zero where the `old` ones have other parents."""
+        mode, factor, _ = self._solve(parents)
+        shock = random.normal(*mode.shape).mul_((1 - overshoot.square()).sqrt_())
+        standardised = (shock[:, None] @ factor)[:, 0].addcmul_(mode, 1 + overshoot)
+        return parents.spread(standardised).mul_(self.unit).addcmul_(old, overshoot, value=-1)
 
-    def edges(self, parents: Subsets, typical: Tensor, unit: Tensor, child: int) -> EdgeEvidence:
-        """`(C, 1, d)` terms."""
-        mode, factor = self.solve(parents)
-        pivot = parents.pivots(factor, parents.columns(typical).mT, typical.diagonal(dim1=1, dim2=2))
-        slope = (self.slope - (mode[:, None] @ self.basis.mT) @ self.curvature) @ self.basis
-        beta = torch.where(parents.members, mode, slope[:, 0] / pivot)
+    def edges(self, parents: Subsets, typical: Tensor, child: int) -> EdgeEvidence:
+        """`(C, d)` terms."""
+        mode, factor, bent = self._solve(parents)
+        ridge = self.unit.square().reciprocal()
+        pivot = parents.pivots(factor, _rows(typical, parents.index), typical.diagonal(dim1=1, dim2=2), ridge)
+        slope = (self.slope.baddbmm(mode[:, None], bent, alpha=-1) @ self.columns.mT)[:, 0] * self.unit
+        beta = parents.spread(mode).where(parents.members, slope / pivot)
         # One more parent also changes the prior on the child's noise.
         shape = (PRIOR_ROWS + parents.count[:, None] - parents.members.double()) / 2
-        noise_prior = shape.lgamma() - (shape + 0.5).lgamma() - (2 * unit[:, child, None].square()).log() / 2
-        gain = (beta.square() * pivot - pivot.log()) / 2 + noise_prior
-        return EdgeEvidence(gain[:, None], beta[:, None], 1 / pivot[:, None], unit[:, None])
+        gain = (beta.square() * pivot - (2 * pivot / ridge[:, child, None]).log()) / 2
+        return EdgeEvidence(gain + shape.lgamma() - (shape + 0.5).lgamma(), beta, pivot.reciprocal(), self.unit)
+
+    def _solve(self, parents: Subsets) -> tuple[Tensor, Tensor, Tensor]:
+        """The parents' `(C, m)` mode, their inverse factor, and the slope that a unit of each takes away."""
+        scale = self.unit.gather(1, parents.index) * parents.used
+        basis = _rows(self.columns, parents.index) * scale[..., None]
+        bent = basis @ self.curvature
+        block = bent @ basis.mT
+        block.diagonal(dim1=1, dim2=2).mul_(1 + ROUNDING).add_(1.0)
+        factor = parents.inverse_factor(block)
+        return (self.slope @ basis.mT @ factor.mT @ factor)[:, 0], factor, bent
+
+
+def _rows(matrix: Tensor, index: Tensor) -> Tensor:
+    return matrix.gather(1, index[..., None].expand(-1, -1, matrix.shape[-1]))

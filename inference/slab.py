@@ -9,51 +9,55 @@ edges falls only as the root of the rows. The dip is no cut-off: enough rows est
 edges narrow it.
 """
 
-from typing import NamedTuple
+from functools import cache
 
 import torch
 from torch import Tensor
 
 from biols.inference.randomness import Randomness
 from biols.inference.scores import EdgeEvidence
+from biols.inference.subsets import Subsets
 
 WIDTHS = (0.02, 0.05, 0.1, 0.2, 0.4)
 WIDTH_PRIOR = (0.02, 0.08, 0.25, 0.35, 0.3)
 
 
-class Edges(NamedTuple):
-    """What the data says of each edge, as `[chain, child, source]`, with the child's other parents as they are."""
-
-    gain: Tensor
-    """The log Bayes factor for the edge."""
-    mean: Tensor
-    variance: Tensor
-    """Given that the edge exists: the weight's estimate, which the dip does not move, and its mean square error."""
-    dip_width: Tensor
-
-
 def log_acceptance(beta_squared: Tensor | float, variance: Tensor | float, width: Tensor) -> Tensor:
     """The log of the mean of `1 - exp(-b^2 / (2 width^2))` over `b ~ N(beta, variance)`."""
-    log_removed = -(torch.log1p(variance / width.square()) + beta_squared / (width.square() + variance)) / 2
-    return (-log_removed.expm1()).clamp(min=1e-300).log()
+    breadth = width.square()
+    log_removed = (torch.log1p(variance / breadth) + beta_squared / (breadth + variance)) * -0.5
+    return log_removed.expm1().neg().clamp(min=torch.finfo(log_removed.dtype).tiny).log()
 
 
-def with_dip(evidence: EdgeEvidence, width: Tensor) -> Edges:
-    """`width` is `(C,)`."""
-    width = width[:, None, None]
-    log_kept = log_acceptance(evidence.beta.square(), evidence.variance, width)
-    dip = log_kept - log_acceptance(0.0, 1.0, width)
+def log_normaliser(width: Tensor) -> Tensor:
+    """`log_acceptance` under the prior."""
+    return (-width * (1 + width.square()).rsqrt()).log1p()
+
+
+def gain_with_dip(evidence: EdgeEvidence, width: Tensor) -> Tensor:
+    """The log Bayes factor for each edge. `width` broadcasts against the evidence."""
+    return log_acceptance(evidence.beta.square(), evidence.variance, width) + (evidence.gain - log_normaliser(width))
+
+
+def weight_moments(evidence: EdgeEvidence, width: Tensor) -> tuple[Tensor, Tensor]:
+    """Given that the edge exists: the weight's estimate, which the dip does not move, and its mean square error."""
+    squared, variance = evidence.beta.square(), evidence.variance
     # The posterior is the Gaussian one, less a narrower Gaussian that is shrunk towards zero by `1 - freed`.
-    freed = evidence.variance / (width.square() + evidence.variance)
-    spread = evidence.variance + (-log_kept).expm1() * freed * (evidence.variance - freed * evidence.beta.square())
-    return Edges(evidence.gain + dip, evidence.beta * evidence.unit, spread * evidence.unit.square(), width[:, 0, 0])
+    freed = variance / (width.square() + variance)
+    spread = variance + (-log_acceptance(squared, variance, width)).expm1() * freed * (variance - freed * squared)
+    return evidence.beta * evidence.unit, spread * evidence.unit.square()
 
 
-def draw_width(evidence: EdgeEvidence, parents: Tensor, random: Randomness) -> Tensor:
-    """`(C,)`, given the weights of the edges in `parents`."""
-    widths = evidence.beta.new_tensor(WIDTHS)
-    chain = parents.nonzero()[:, 0]
-    fit = log_acceptance(evidence.beta[parents][:, None].square(), evidence.variance[parents][:, None], widths)
-    fit = fit - log_acceptance(0.0, 1.0, widths)
-    by_chain = (chain == torch.arange(len(parents), device=chain.device)[:, None]).double() @ fit
-    return widths[random.categorical(by_chain + widths.new_tensor(WIDTH_PRIOR).log())]
+def draw_width(evidence: EdgeEvidence, parents: Subsets, random: Randomness) -> Tensor:
+    """`(C, 1, 1)`, given the weights of the edges in `parents`."""
+    widths, log_prior = width_prior(random.device)
+    beta, variance = (term.gather(2, parents.index).flatten(1)[:, None] for term in (evidence.beta, evidence.variance))
+    fit = log_acceptance(beta.square(), variance, widths[:, None]) - log_normaliser(widths)[:, None]
+    return widths[random.categorical((fit * parents.used.flatten(1)[:, None]).sum(-1) + log_prior)][:, None, None]
+
+
+@cache
+def width_prior(device: torch.device) -> tuple[Tensor, Tensor]:
+    """The possible widths and their log probabilities, copied to the device once."""
+    widths, chances = torch.tensor([WIDTHS, WIDTH_PRIOR], dtype=torch.float32, device=device)
+    return widths, chances.log()

@@ -1,39 +1,51 @@
-"""Linear algebra on many subsets of variables at once, each padded to the size of the largest."""
+"""Linear algebra on many subsets of variables at once, each padded to one width."""
+
+from functools import cached_property
 
 import torch
 from torch import Tensor
 
-from biols.inference.devices import eye
+from biols.inference.devices import cholesky, count_up, eye
+
+ROUNDING = 1e-13
+"""Diagonals are raised by this share, so that rounding cannot make a block singular."""
 
 
 class Subsets:
-    """The true entries along the last axis of `members`, `(..., d)`, as `index` and `used`, both `(..., m)`."""
+    """The true entries along the last axis of `members`, `(..., d)`, as `index` and `used`, both `(..., m)`.
 
-    def __init__(self, members: Tensor) -> None:
-        self.members = members
-        self.count = members.sum(-1).double()
-        self.used, self.index = members.double().topk(max(int(self.count.max()), 1), dim=-1)
+    No subset may have more than `width` members. Without a width, the host waits to count them.
+    """
 
-    def columns(self, matrix: Tensor) -> Tensor:
-        """`(..., r, d)` to `(..., r, m)`."""
-        return matrix.gather(-1, self.index[..., None, :].expand(*matrix.shape[:-1], -1)) * self.used[..., None, :]
+    def __init__(self, members: Tensor, width: int | None = None) -> None:
+        running = members.cumsum(-1)
+        self.members, self.count = members, running[..., -1].double()
+        width = int(self.count.max()) if width is None else width
+        rank = count_up(max(width, 1), members.device).expand(*members.shape[:-1], -1).contiguous()
+        index = torch.searchsorted(running, rank, right=True)
+        self.used, self.index = (rank < running[..., -1:]).double(), index.clamp_(max=members.shape[-1] - 1)
 
     def spread(self, padded: Tensor) -> Tensor:
         """`(..., m)` to `(..., d)`, with zeros for the other variables."""
-        return padded.new_zeros(self.members.shape).scatter_(-1, self.index, padded * self.used)
+        return padded.new_zeros(self.members.shape).scatter_add_(-1, self.index, padded * self.used)
 
     def inverse_factor(self, block: Tensor) -> Tensor:
         """`F`, lower triangular, with `F.T @ F` the inverse of the `(..., m, m)` block; the identity in the padding."""
-        padded = block * (self.used[..., None] * self.used[..., None, :]) + torch.diag_embed(1 - self.used)
-        identity = eye(block.shape[-1], block)
-        return torch.linalg.solve_triangular(torch.linalg.cholesky(padded), identity, upper=False)
+        identity, both_used = self._padding
+        return torch.linalg.solve_triangular(cholesky(block.where(both_used, identity)), identity, upper=False)
 
-    def pivots(self, inverse_factor: Tensor, rows: Tensor, diagonal: Tensor) -> Tensor:
-        """`(..., d)`: each variable's Schur complement given the members other than itself, at least 1.
+    def pivots(self, inverse_factor: Tensor, rows: Tensor, diagonal: Tensor, ridge: Tensor) -> Tensor:
+        """`(..., d)`: each variable's Schur complement in `I + S / sqrt(ridge ridge^T)`, given the other members.
 
-        The members' own come from their `inverse_factor`. The others' come from the members' `rows`, `(..., m, d)`, and
-        the `diagonal`, which may be those of a nearby matrix.
+        The members' own come from their `inverse_factor`. The others' come from the members' `rows` of `S`,
+        `(..., m, d)`, and its `diagonal`, which may be those of a nearby matrix.
         """
-        rows = rows * self.used[..., None]
-        outside = diagonal - (self.inverse_factor(self.columns(rows)) @ rows).square().sum(-2)
-        return torch.where(self.members, self.spread(1 / inverse_factor.square().sum(-2)), outside).clamp(min=1.0)
+        block = rows.gather(-1, self.index[..., None, :].expand(*rows.shape[:-1], -1))
+        block.diagonal(dim1=-2, dim2=-1).mul_(1 + ROUNDING).add_(ridge.gather(-1, self.index))
+        explained = ((self.inverse_factor(block) * self.used[..., None]) @ rows).square_().sum(-2)
+        outside = (diagonal * (1 + ROUNDING) - explained).div_(ridge).add_(1.0)
+        return self.spread(inverse_factor.square().sum(-2).reciprocal()).where(self.members, outside).clamp_(min=1.0)
+
+    @cached_property
+    def _padding(self) -> tuple[Tensor, Tensor]:
+        return eye(self.used.shape[-1], self.used), (self.used[..., None] * self.used[..., None, :]).bool()

@@ -2,6 +2,7 @@ import os
 import subprocess
 import sys
 import tempfile
+from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from types import SimpleNamespace
 
@@ -35,3 +36,34 @@ def two_machines(tmp_path_factory, monkeypatch):
         yield SimpleNamespace(address=address, check_ins=lambda: sorted((home / "check-ins").read_text().splitlines()))
         assert cluster.poll() is None, "Leaving the cluster has ended it."
         cluster.communicate()
+
+
+@pytest.fixture
+def no_waiting():
+    """A context in which any call that would make the host wait for a GPU fails, on a CPU too."""
+    import torch
+    from torch.overrides import TorchFunctionMode
+    from torch.utils._python_dispatch import TorchDispatchMode
+
+    class NoReading(TorchFunctionMode):
+        def __torch_function__(self, function, types, args=(), kwargs=None):
+            assert function.__name__ not in ("tolist", "numpy", "cpu", "tensor", "as_tensor", "new_tensor", "__array__")
+            return function(*args, **kwargs or {})
+
+    class NoWaiting(TorchDispatchMode):
+        def __torch_dispatch__(self, function, types, args=(), kwargs=None):
+            waits = ("item", "scalar_dense", "nonzero", "masked_select", "errors")
+            assert not any(name in function.__name__ for name in waits)
+            is_indexing = function.__name__.split(".")[0] in ("index", "index_put", "index_put_")
+            assert not (is_indexing and any(index is not None and index.dtype == torch.bool for index in args[1]))
+            return function(*args, **kwargs or {})
+
+    @contextmanager
+    def watching(device="cpu"):
+        with NoReading(), NoWaiting(), ExitStack() as undo:
+            if device == "cuda":
+                torch.cuda.set_sync_debug_mode("error")
+                undo.callback(torch.cuda.set_sync_debug_mode, "default")
+            yield
+
+    return watching

@@ -7,7 +7,7 @@ from torch import Tensor
 
 from biols.inference.identification import SPARE_ROWS
 from biols.inference.neural.compression import evenly
-from biols.inference.neural.decoder import affine, least_squares, with_ones
+from biols.inference.neural.decoder import affine, with_ones
 from biols.inference.neural.saturation import find_limits
 from biols.inference.randomness import Randomness
 
@@ -82,16 +82,21 @@ def _gain_from_kinks(inputs: Tensor, outputs: Tensor, d: int) -> Tensor:
     directions[-1] *= 0.3
     # Sizes vary hugely between rows, and a few large ones must not decide.
     weights = 1 / (leading.square().mean(1, keepdim=True) + 0.3).sqrt()
-    held_out = torch.arange(len(inputs), device=inputs.device) % 3 == 0
+    columns = torch.cat([with_ones(inputs), outputs], dim=1) * weights
+    bends = affine(leading.float(), directions.float()).abs_().mul_(weights.float())
 
-    def unexplained(columns: Tensor, rows: Tensor) -> Tensor:
-        """What a linear fit to these rows leaves in them."""
-        design, wanted = with_ones(inputs[rows]) * weights[rows], columns[rows] * weights[rows]
-        return wanted - affine(design, least_squares(design, wanted, ridge=1e-9))
+    def unexplained(rows: Tensor) -> tuple[Tensor, Tensor]:
+        """What a linear fit to these rows leaves of the bends and the outputs."""
+        design, wanted = columns[rows].split([inputs.shape[1] + 1, outputs.shape[1]], dim=1)
+        basis = torch.linalg.qr(with_ones(design)).Q
+        chosen, rough = bends[rows], basis.float()
+        return chosen.addmm_(rough, rough.T @ chosen, alpha=-1), wanted - basis @ (basis.T @ wanted)
 
-    bends = affine(leading, directions).abs()
-    fit = least_squares(unexplained(bends, ~held_out), unexplained(outputs, ~held_out), ridge=KINK_RIDGE)
-    predicted, missed = unexplained(bends, held_out) @ fit[:-1], unexplained(outputs, held_out)
+    numbers = torch.arange(len(inputs), device=inputs.device)
+    (trained_on, wanted), (tested_on, missed) = unexplained(numbers[numbers % 3 > 0]), unexplained(numbers[::3])
+    gram = (trained_on.T @ trained_on).double()
+    gram.diagonal().add_(KINK_RIDGE * gram.diagonal().mean() + 1e-30)
+    predicted = tested_on.double() @ torch.linalg.solve(gram, trained_on.T.double() @ wanted)
     agreement = predicted * missed
     beyond_chance = (agreement.sum(0) - 2 * agreement.norm(dim=0)).clamp(min=0)
     return (beyond_chance / (predicted.norm(dim=0) * missed.norm(dim=0)).clamp(min=1e-30)).square()
@@ -99,13 +104,13 @@ def _gain_from_kinks(inputs: Tensor, outputs: Tensor, d: int) -> Tensor:
 
 def _read_back(features: Tensor, values: Tensor) -> tuple[Tensor, Tensor, Tensor]:
     """A linear fit to each variable's latest set rows: `(k + 1, d)` encoders, `(d,)` errors and the values' spreads."""
-    k, is_set = features.shape[1], ~values.isnan()
-    numbers = torch.arange(len(values), device=values.device)[:, None].where(is_set, -1)
-    rows = numbers.T.topk(min(len(values), 4 * k + 64)).indices
-    counts, chosen = is_set.T.gather(1, rows), values.T.gather(1, rows)
+    k, running = features.shape[1], (~values.isnan()).T.contiguous().cumsum(1)
+    ranks = running[:, -1:] - torch.arange(min(len(values), 4 * k + 64), device=values.device)
+    rows, counts = torch.searchsorted(running, ranks), ranks > 0
+    chosen, total = values.T.gather(1, rows) * counts, running[:, -1]
     design, wanted = with_ones(features[rows]) * counts[..., None], chosen.nan_to_num()[..., None]
     gram = design.mT @ design
     gram.diagonal(dim1=1, dim2=2).mul_(1 + 1e-10).add_(1e-12)
     encoders = torch.linalg.solve(gram, design.mT @ wanted)
     error = ((design @ encoders - wanted).square().sum((1, 2)) / (counts.sum(1) - k - 1)).sqrt()
-    return encoders[..., 0].T, error, (values - values.nanmean(0)).square().nanmean(0).sqrt()
+    return encoders[..., 0].T, error, ((values - values.nansum(0) / total).square_().nansum(0) / total).sqrt()

@@ -11,12 +11,13 @@ from torch import Tensor
 from biols.dataset import Dataset
 from biols.findings import Check
 from biols.inference.describing import Latents, describe, examine
-from biols.inference.linear import NUMBERS_AT_ONCE
 from biols.inference.offsets import offset_sizes
 from biols.inference.posterior import LatentMap, Posterior
 from biols.inference.priors import USUAL_DEGREE, GraphPrior
 from biols.inference.problem import Problem
 from biols.inference.readout import Reading
+from biols.inference.rows import as_tensor
+from biols.inference.scatters import SketchedScatter, centred_parts
 from biols.inference.trust import Trust
 from biols.inference.variational.dags import DagPrior, GivenOrder, MaskedDag, UnmaskedDag
 from biols.inference.variational.decoder import Decoder, DecoderReadout
@@ -169,8 +170,7 @@ def _best_guess(fields: dict[str, Tensor]) -> tuple[Tensor, Tensor]:
 
 def _standardised(x: np.ndarray, device: torch.device) -> tuple[Tensor, Tensor, Tensor]:
     """`(n, D)` float32 columns of mean 0 and deviation 1, with their means and deviations."""
-    parts = np.array_split(x.reshape(len(x), -1), min(1 + x.size // NUMBERS_AT_ONCE, len(x)))
-    mean = sum(part.sum(0, dtype=np.float64) for part in parts) / len(x)
-    spread = np.sqrt(sum(np.square(part - mean).sum(0) for part in parts) / len(x))
-    standard = np.concatenate([((part - mean) / np.where(spread > 0, spread, 1)).astype(np.float32) for part in parts])
-    return torch.from_numpy(standard).to(device), torch.tensor(mean, device=device), torch.tensor(spread, device=device)
+    scatter = SketchedScatter(as_tensor(x, device).flatten(1))
+    spread = (scatter.squares / len(x)).sqrt()
+    parts = [(part / spread.where(spread > 0, 1.0)).float() for part in centred_parts(scatter.x, scatter.mean)]
+    return torch.cat(parts), scatter.mean, spread

@@ -3,8 +3,6 @@ import dataclasses
 import numpy as np
 import pytest
 import torch
-from torch.overrides import TorchFunctionMode
-from torch.utils._python_dispatch import TorchDispatchMode
 
 from biols.acquisition import Acquisition, Design, Designs, choose, make_acquisition
 from biols.acquisition.ascent import ascend
@@ -108,23 +106,8 @@ def test_ascent_follows_a_narrow_valley_to_the_wall_of_its_box():
     assert ascend(height, -ones / 2, -ones, ones, 8).tolist() == pytest.approx([1, 0.5], abs=0.01)
 
 
-class NoReading(TorchFunctionMode):
-    def __torch_function__(self, function, types, args=(), kwargs=None):
-        assert function.__name__ not in ("tolist", "numpy", "cpu", "tensor", "as_tensor", "new_tensor", "__array__")
-        return function(*args, **kwargs or {})
-
-
-class NoWaiting(TorchDispatchMode):
-    def __torch_dispatch__(self, function, types, args=(), kwargs=None):
-        waits = ("item", "scalar_dense", "nonzero", "masked_select", "errors")
-        assert not any(name in function.__name__ for name in waits)
-        is_indexing = function.__name__.split(".")[0] in ("index", "index_put", "index_put_")
-        assert not (is_indexing and any(index is not None and index.dtype == torch.bool for index in args[1]))
-        return function(*args, **kwargs or {})
-
-
 @pytest.mark.parametrize(("kind", "options"), [("information_gain", {}), ("bald", {}), ("reach", {"values": {"c": 1}})])
-def test_the_search_never_makes_the_host_wait_for_the_device(posterior, space, kind, options):
+def test_the_search_never_makes_the_host_wait_for_the_device(posterior, space, no_waiting, kind, options):
     limits = (Limits(0, 8, step=2), *space.limits[1:])
     space, cpu = dataclasses.replace(space, limits=limits, max_targets=3), torch.device("cpu")
     acquisition = make_acquisition(kind, options)
@@ -138,7 +121,7 @@ def test_the_search_never_makes_the_host_wait_for_the_device(posterior, space, k
             return acquisition.score(posterior, designs)
 
         ready = Search(score, Snapping(space, cpu), acquisition.rng, 1000, acquisition.effort)
-        with NoReading(), NoWaiting():
+        with no_waiting():
             return ready.run()
 
     assert search(lambda designs: None)[0].any()

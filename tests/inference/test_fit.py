@@ -199,7 +199,7 @@ def test_an_edge_that_vanishes_when_its_source_is_set_is_doubted(world):
 
 def test_predictions_and_total_effects_match_the_world(world, play):
     environment = world(nodes=5, degree=1.5, nuisance=2)
-    posterior = fit(play(environment, each_once(5, 400)))
+    posterior = fit(play(environment, each_once(5, 2000)))
     values = np.tile([6.0, np.nan, -4.0, np.nan, np.nan], (3000, 1))
     real, drawn = environment.query(values, 9), posterior.predict(values, seed=1)
     assert np.abs((drawn.mean(0) - real.mean(0)) / real.std(0)).max() < 0.2

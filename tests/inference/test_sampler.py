@@ -9,16 +9,21 @@ import torch
 from scipy import stats
 
 from biols.dataset import Dataset
-from biols.inference import graphs
-from biols.inference.encoders import LearnedEncoders
-from biols.inference.graphs import GraphTerms, redraw_graph
+from biols.inference import encoders, graphs
+from biols.inference.graphs import Graph, GraphTerms, Sizes, redraw_graph
 from biols.inference.linear import read_linear
-from biols.inference.moments import Moments, Rows
+from biols.inference.moments import Moments, Summary
+from biols.inference.orders import redraw_order
+from biols.inference.priors import GraphPrior
 from biols.inference.problem import Problem
 from biols.inference.randomness import Randomness
+from biols.inference.rows import Rows
+from biols.inference.sampler import Sampler
 from biols.inference.scores import Regression, Scores
 from biols.inference.shears import EdgePriors
-from biols.inference.slab import log_acceptance, with_dip
+from biols.inference.slab import gain_with_dip, log_acceptance, log_normaliser
+from biols.prior_knowledge import check_prior
+from biols.settings import PriorSettings
 
 CPU = torch.device("cpu")
 
@@ -46,7 +51,7 @@ def family_evidence(scores, width, random):
         parents = torch.tensor(subset) & ~torch.eye(4).bool()
         regression = Regression(repeated(scores, 4000), parents.expand(4000, -1, -1))
         weights, noise = regression.draw(random)
-        kept = log_acceptance((weights / noise[..., None]) ** 2, 0.0, width) - log_acceptance(0.0, 1.0, width)
+        kept = log_acceptance((weights / noise[..., None]) ** 2, 0.0, width) - log_normaliser(width)
         total = regression.score()[0] + (kept * parents).sum(-1).exp().mean(0).log()
         evidence |= {(child, tuple(parents[child].tolist())): total[child].item() for child in range(4)}
     return evidence
@@ -74,42 +79,89 @@ def test_chains_match_enumeration_of_all_dags(ordered_graphs, monkeypatch, seed,
     chains, rate = 500, torch.tensor(rate.T)
     scores = repeated(scores, chains)
     terms = GraphTerms(rate.logit().expand(chains, -1, -1), (-rate).log1p(), torch.tensor(heaviness))
-    order, parents, kept = torch.arange(4).expand(chains, -1), torch.zeros(chains, 4, 4).bool(), []
+    graph, kept = Graph.of(torch.arange(4).expand(chains, -1), torch.zeros(chains, 4, 4).bool()), []
+    width = width.float().expand(chains, 1, 1)
     for _ in range(50):
-        edges = with_dip(Regression(scores, parents).edges(), width.expand(chains))
-        order, parents = redraw_graph(order, parents, scores, edges, terms, random, sweeps=1)
-        kept.append(parents)
+        gain = gain_with_dip(Regression(scores, graph.parents).edges(), width)
+        graph = redraw_graph(graph, Sizes.of(graph.parents), scores, gain, width, terms, random)
+        kept.append(graph.parents)
     assert np.abs(torch.cat(kept[15:]).double().mean(0).T.numpy() - exact).max() < tolerance
 
 
-def test_encoder_draws_match_importance_sampling():
-    """Two variables with no edge: the density of the 2 x 2 encoder is known, determinant included."""
+@pytest.mark.parametrize("with_edge", [False, True])
+def test_encoder_draws_match_importance_sampling(monkeypatch, with_edge):
+    """Two variables: the density of the 2 x 2 encoder and the edge's weight is known, determinant included."""
+    monkeypatch.setattr(encoders, "REDRAW_AT", 1e-9)
+    monkeypatch.setattr(encoders, "SHEAR_AT", 1e-9)
     rng = np.random.default_rng(0)
     values = np.full((40, 2), np.nan)
     values[:10, 0], values[10:20, 1] = 3 * rng.standard_normal((2, 10))
     z = np.where(np.isnan(values), rng.standard_normal((40, 2)), values + 0.7 * rng.standard_normal((40, 2)))
     data = Dataset.of(z @ [[1.0, 0.5], [-0.3, 2.0]], values)
     problem = Problem.of(data, read_linear(torch.tensor(data.x), torch.tensor(values)), None, CPU)
-    chains, scatter = 4000, problem.summary.free.scatter(torch.zeros(2).double())
-    encoders = LearnedEncoders(problem.summary, problem.found, chains, Randomness(0, CPU))
-    zeros, ones = torch.zeros(chains, 2, 2).double(), torch.ones(chains, 2).double()
-    for _ in range(20):
-        encoders.redraw(scatter, zeros, ones, EdgePriors(zeros - torch.inf, zeros + 1, ones[:, 0]), 1.0)
-    drawn = encoders.matrix.flatten(1).numpy()
+    chains, scatter = 3000, problem.summary.free.scatter(torch.zeros(2).double())
+    learned = encoders.LearnedEncoders(problem.summary, problem.found, chains, Randomness(0, CPU))
+    weights, ones = torch.zeros(chains, 2, 2).double(), torch.ones(chains, 2).double()
+    log_odds = weights - torch.inf
+    log_odds[:, 1, 0] = torch.inf if with_edge else -torch.inf
+    prior = EdgePriors(log_odds, weights + 1, ones[:, :1, None])
+    for _ in range(40):
+        learned.redraw(learned.plan(weights != 0, weights, ones, 1.0), scatter, weights, ones, prior, 1.0)
+    drawn = torch.cat([learned.matrix.flatten(1), weights[:, 1, :1]], dim=1)[:, : 4 + with_edge].numpy()
 
     proposal = stats.multivariate_t(drawn.mean(0), 2 * np.cov(drawn.T), df=6, seed=0)
     points = proposal.rvs(60_000)
-    latents = problem.rows.features.numpy() @ points.reshape(-1, 2, 2)
-    log_density = 40 * np.log(np.abs(np.linalg.det(points.reshape(-1, 2, 2))))
+    matrices, weight = points[:, :4].reshape(-1, 2, 2), points[:, 4:].sum(1)
+    latents = problem.rows.features.numpy() @ matrices
+    residuals = latents[..., 0], latents[..., 1] - weight[:, None] * latents[..., 0]
+    log_density = 40 * np.log(np.abs(np.linalg.det(matrices))) - weight**2 / 2
     for j, is_free in enumerate(np.isnan(values).T):
         squares = 10 * (latents[:, ~is_free, j] - values[~is_free, j]).var(1)
-        log_density -= 30 * latents[:, is_free, j].var(1) / 2 + 5 * np.log(squares + encoders.finest[j].item())
+        log_density -= 30 * residuals[j][:, is_free].var(1) / 2 + 5 * np.log(squares + learned.finest[j].item())
     log_weights = log_density - proposal.logpdf(points)
-    weights = np.exp(log_weights - log_weights.max())
-    mean = np.average(points, axis=0, weights=weights)
-    deviation = np.average((points - mean) ** 2, axis=0, weights=weights) ** 0.5
+    shares = np.exp(log_weights - log_weights.max())
+    mean = np.average(points, axis=0, weights=shares)
+    deviation = np.average((points - mean) ** 2, axis=0, weights=shares) ** 0.5
     assert np.abs((drawn.mean(0) - mean) / deviation).max() < 0.15
     assert drawn.std(0) == pytest.approx(deviation, rel=0.08)
+
+
+def test_free_variables_turn_round_at_most_sweeps():
+    order, random = torch.rand(500, 10, generator=torch.Generator().manual_seed(0)).argsort(), Randomness(0, CPU)
+    before, after = (
+        each.argsort() for each in (order, redraw_order(order, torch.zeros(10, 10).double(), None, random))
+    )
+    assert ((before[:, 0] < before[:, 1]) != (after[:, 0] < after[:, 1])).double().mean() > 0.6
+
+
+def test_a_child_of_nearly_all_others_has_each_as_a_candidate_or_held_once():
+    parents = torch.ones(3, 9, 9).tril(-1).bool()
+    graph = Graph.of(torch.arange(9).expand(3, -1), parents)
+    candidates, held, _ = graphs._choose_candidates(graph, Sizes(8, 5), torch.zeros(3, 9, 9), Randomness(0, CPU))
+    listed = held.long().scatter_add(2, candidates, torch.ones_like(candidates))
+    assert (listed[parents] == 1).all() and not listed.diagonal(dim1=1, dim2=2).any()
+
+
+@pytest.mark.parametrize("device", ["cpu", "cuda"])
+@pytest.mark.parametrize("prior", [{}, {"sparsity": "scale_free", "order": {"z0": 5.0}}])
+def test_a_step_never_makes_the_host_wait_for_the_device(world, play, no_waiting, device, prior):
+    if device == "cuda" and not torch.cuda.is_available():
+        pytest.skip("needs CUDA")
+    plan = [([0], 100, 0), *(([j], 20, 8) for j in range(1, 12)), ([], 3000, 0)]
+    data, device, settings = play(world(nodes=12, degree=3), plan), torch.device(device), PriorSettings(**prior)
+    reading = read_linear(torch.tensor(data.x, device=device), torch.tensor(data.values, device=device))
+    problem, random = Problem.of(data, reading, None, device), Randomness(0, device)
+    learned = encoders.LearnedEncoders(problem.summary, problem.found, 8, random)
+    graph_prior = GraphPrior(check_prior(settings, data.names), settings, random)
+    sampler = Sampler(problem.summary, learned, graph_prior, problem.spread, None)
+    for temper in (0.01, 0.03, 0.1):
+        sampler.step(sampler.plan(temper))
+    plan = sampler.plan()
+    assert plan.moves.columns and plan.moves.shears and plan.sizes.parents > plan.sizes.candidates - 2
+    with no_waiting(device.type):
+        sampler.step(plan)
+    with no_waiting(), pytest.raises(AssertionError):
+        sampler.plan()
 
 
 def test_offsets_integrate_out_as_generalised_least_squares():
@@ -120,3 +172,25 @@ def test_offsets_integrate_out_as_generalised_least_squares():
     covariance = np.eye(12) + 0.7 * (experiment[:, None] == experiment) + 1e7
     expected = features.T @ np.linalg.solve(covariance, features)
     assert moments.scatter(torch.tensor([0.7]).double())[0].numpy() == pytest.approx(expected, abs=1e-4)
+
+
+@pytest.mark.parametrize("seed", range(4))
+def test_long_runs_and_scattered_rows_give_each_variable_its_own_moments(seed):
+    rng = np.random.default_rng(seed)
+    lengths = rng.choice([1, 3, 60, 5000], 12, p=[0.3, 0.2, 0.4, 0.1])
+    kinds, experiment = (
+        rng.integers(3, size=(12, 4)).repeat(lengths, 0),
+        np.sort(rng.integers(5, size=12)).repeat(lengths),
+    )
+    features, weights = rng.standard_normal((len(kinds), 3)), rng.random(len(kinds))
+    values = np.where(kinds == 1, 5 + rng.standard_normal(kinds.shape), np.nan)
+    data = Dataset.of(features, values, targets=kinds > 0, experiment=experiment)
+    summary = Summary.of(Rows.of(data, torch.tensor(features), torch.tensor(weights)))
+    by_experiment = (experiment == np.unique(experiment)[:, None]) * weights
+    for kind, moments in enumerate([summary.free, summary.known, summary.unknown]):
+        for j, chosen in enumerate(kind == kinds.T):
+            value = values[:, j] - summary.value_centre[j].item()
+            columns = (np.column_stack([features, value]) if kind == 1 else features)[chosen]
+            assert moments.products[j].numpy() == pytest.approx(columns.T * weights[chosen] @ columns, abs=1e-8)
+            assert moments.sums[j].numpy() == pytest.approx(by_experiment[:, chosen] @ columns, abs=1e-8)
+            assert moments.counts[j].numpy() == pytest.approx(by_experiment[:, chosen].sum(1), abs=1e-8)

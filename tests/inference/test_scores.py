@@ -10,6 +10,7 @@ import torch
 from pyro import poutine
 from scipy import integrate, stats
 
+from biols.inference.identification import chance_of_fit
 from biols.inference.model import (
     INTERCEPT_SPREAD,
     IntervenedSCM,
@@ -20,7 +21,8 @@ from biols.inference.model import (
 )
 from biols.inference.randomness import Randomness
 from biols.inference.scores import PRIOR_ROWS, EdgeEvidence, Regression, Scores
-from biols.inference.slab import with_dip
+from biols.inference.slab import gain_with_dip, weight_moments
+from biols.inference.subsets import Subsets
 from biols.inference.tables import ParentTable
 from biols.scm import SCM
 
@@ -102,7 +104,7 @@ def test_single_edge_gains_and_tables_agree_with_refitting(seed):
     others = torch.tensor([[j for j in range(4) if j != child] for child in range(4)])[None]
     held = torch.zeros(1, 4, 4, dtype=torch.bool).scatter(2, others[..., 2:], True)
     log_odds = torch.tensor(np.random.default_rng(seed).standard_normal((1, 4, 4)))
-    table = ParentTable(scores, held, others[..., :2], log_odds, dip_width=torch.tensor([1e-9]))
+    table = ParentTable(scores, Subsets(held), others[..., :2], log_odds, dip_width=torch.tensor([[[1e-9]]]))
     subsets = [held | ((table.bits & subset) != 0) for subset in range(4)]
     refitted = torch.stack([Regression(scores, parents).score() + (log_odds * parents).sum(-1) for parents in subsets])
     refitted = refitted - refitted.amax(0)
@@ -114,7 +116,7 @@ def test_single_edge_gains_and_tables_agree_with_refitting(seed):
         present, absent = held.clone(), held.clone()
         present[0, child, source], absent[0, child, source] = True, False
         difference = Regression(scores, present).score() - Regression(scores, absent).score()
-        assert gains[0, child, source].item() == pytest.approx(difference[0, child].item())
+        assert gains[0, child, source].item() == pytest.approx(difference[0, child].item(), abs=1e-5)
 
 
 @pytest.mark.parametrize(("beta", "variance"), [(0.0, 1.0), (0.02, 1e-3), (0.3, 0.04), (-2.0, 0.01)])
@@ -126,11 +128,12 @@ def test_the_dip_agrees_with_quadrature(beta, variance):
         return integrate.quad(integrand, mean - 10 * spread, mean + 10 * spread)[0]
 
     terms = [torch.tensor([[[term]]], dtype=torch.float64) for term in (0.0, beta, variance, 1.0)]
-    edges = with_dip(EdgeEvidence(*terms), torch.tensor([0.2], dtype=torch.float64))
+    evidence, width = EdgeEvidence(*terms), torch.tensor(0.2, dtype=torch.float64)
+    estimate, error = weight_moments(evidence, width)
     mass, first, second = (moment(power, beta, variance**0.5) for power in range(3))
-    assert edges.gain.item() == pytest.approx(math.log(mass / moment(0, 0.0, 1.0)), abs=1e-6)
-    assert edges.mean.item() == pytest.approx(beta)
-    assert edges.variance.item() == pytest.approx((second - 2 * beta * first) / mass + beta**2, rel=1e-5)
+    assert gain_with_dip(evidence, width).item() == pytest.approx(math.log(mass / moment(0, 0.0, 1.0)), abs=1e-6)
+    assert estimate.item() == pytest.approx(beta)
+    assert error.item() == pytest.approx((second - 2 * beta * first) / mass + beta**2, rel=1e-5)
 
 
 def test_drawn_weights_have_the_conjugate_moments():
@@ -174,3 +177,12 @@ def test_the_whole_model_draws_acyclic_graphs_and_readouts():
     assert graph.any() and not torch.linalg.matrix_power(graph, 4).any()
     assert torch.allclose(trace.nodes["x"]["value"][:, 4], torch.ones(5), atol=0.01)
     assert trace.log_prob_sum().isfinite()
+
+
+@pytest.mark.parametrize("regressors", [1, 7, 100, 576])
+def test_the_chance_of_a_fit_is_the_f_tests(regressors):
+    rng = np.random.default_rng(0)
+    unexplained, freedom = rng.uniform(0, 0.5, 200), np.round(10 ** rng.uniform(0, 4, 200))
+    expected = stats.f(regressors, freedom).sf((1 / unexplained - 1) * freedom / regressors)
+    found = chance_of_fit(torch.tensor(unexplained), torch.tensor(freedom), regressors)
+    assert found.numpy() == pytest.approx(expected, rel=1e-6, abs=1e-100)

@@ -1,0 +1,51 @@
+"""Telling a readout's signal from its noise by the eigenvalues of its covariance."""
+
+import math
+
+import numpy as np
+import torch
+from torch import Tensor
+
+MOST_NUISANCE = 64
+"""Features kept beyond one per variable."""
+FEW_SPARE = 6
+"""With no more columns than this beyond one per variable, noise cannot be told from signal, and all are kept."""
+
+
+def spectrum(covariance: Tensor) -> tuple[Tensor, Tensor]:
+    """Eigenvalues that are not rounding error, largest first, and their vectors."""
+    variances, directions = torch.linalg.eigh(covariance)
+    real = variances > 1e-14 * variances.sum()
+    return variances[real].flip(0), directions[:, real].flip(1)
+
+
+def rank(variances: Tensor, rows: int, columns: int, d: int) -> int:
+    """The least `k >= d` after which the spectrum looks like white noise, whose top is at the Marchenko-Pastur edge."""
+    logs = np.log(variances.cpu().numpy())
+    most = min(d + MOST_NUISANCE, len(logs))
+    if columns <= d + FEW_SPARE:
+        return most
+    for k in range(d, min(most, len(logs) - 2)):
+        aspect = min(min(rows - 1 - k, columns - k) / max(rows - 1 - k, columns - k), 1 - 1e-9)
+        typical_log = (aspect - 1) / aspect * math.log1p(-aspect) - 1
+        if logs[k] - logs[k:].mean() < math.log(1.6 * (1 + math.sqrt(aspect)) ** 2) - typical_log:
+            return k
+    return most
+
+
+def noise_weights(correlation: Tensor, rows: int, d: int) -> Tensor:
+    """One over each standardised column's noise, by a few rounds of factor analysis.
+
+    A noisy column can pass for a component of its own and hide its noise there. So the first rounds allow only `d`
+    components, and all but the last judge a column by how well the other columns predict it.
+    """
+    weights = torch.ones_like(correlation.diagonal())
+    for step in range(4):
+        variances, directions = spectrum(correlation * weights * weights[:, None])
+        k = d if step < 2 else rank(variances, rows, len(correlation), d)
+        if len(variances) - k < 3:
+            break
+        left_out = (1 - directions[:, :k].square().sum(1)).clamp(min=1e-6)
+        noise = (directions[:, k:].square() @ variances[k:]) / left_out ** (2 if step < 3 else 1)
+        weights = weights * noise.clamp(min=1e-4 * noise.median()).rsqrt()
+    return weights
