@@ -6,7 +6,7 @@ import unicodedata
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import lru_cache
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
 from numpy.lib.array_utils import byte_bounds
@@ -23,6 +23,7 @@ MAX_MAGNITUDE = 1e100
 """Sums of squares must stay finite."""
 
 ROW_FIELDS = ("x", "values", "targets", "experiment", "pair", "sample", "labelled")
+Array = TypeVar("Array", bound=Any)
 
 
 def default_names(count: int) -> tuple[str, ...]:
@@ -61,6 +62,14 @@ def numbered(labels: np.ndarray) -> np.ndarray:
     starts_run[1:] = labels[1:] != labels[:-1]  # sorting text is slow, and labels come in runs
     _, first, run_label = np.unique(labels[starts_run], return_index=True, return_inverse=True)
     return first.argsort().argsort()[run_label][starts_run.cumsum() - 1]
+
+
+def evenly(rows: Array, most: int) -> Array:
+    """At most `most` rows of an array or tensor, spread over all. A fixed stride could fall in step with a layout."""
+    if len(rows) <= most:
+        return rows
+    count = np.arange(most)
+    return rows[((count + count * (5**0.5 - 1) / 2 % 1) * len(rows) / most).astype(np.int64)]
 
 
 def check_size(*, rows: int = 0, variables: int = 0, readout: int = 0) -> None:

@@ -11,6 +11,7 @@ from measuring import FIRST_SEED, lab, round_seconds, thesis_data, timed, world
 
 from biols.inference import fit, resolve_device
 from biols.metrics import shd
+from biols.settings import PosteriorSettings
 
 
 class Case(NamedTuple):
@@ -29,7 +30,7 @@ CASES = {
 }
 
 
-def measure(case: Case, devices: list[str], scratch: Path) -> None:
+def measure(case: Case, devices: list[str], chains: list[int], scratch: Path) -> None:
     environment = world(FIRST_SEED, **case.environment)
     data, _ = thesis_data(environment, case.rows, case.deviation)
     found, times = [], []
@@ -41,6 +42,10 @@ def measure(case: Case, devices: list[str], scratch: Path) -> None:
         times.append((cold, round_seconds(campaign, environment, rounds=3)))
         errors = shd(probabilities > 0.5, environment.truth.adjacency)
         print(f"  {device}: cold fit {cold:.2f} s, round {times[-1][1]:.2f} s, SHD {errors}", flush=True)
+    for count in chains:
+        settings = PosteriorSettings(chains=count)
+        cold, _ = timed(lambda settings=settings: fit(data, settings=settings, device=devices[0]).edge_probabilities())
+        print(f"  {devices[0]}, {count} chains: cold fit {cold:.2f} s", flush=True)
     if len(devices) == 2:
         cold_ratio, round_ratio = np.divide(times[1], times[0])
         print(f"  {cold_ratio:.1f}x and {round_ratio:.1f}x; probabilities differ by {np.ptp(found, axis=0).max():.3f}")
@@ -54,6 +59,7 @@ if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("cases", nargs="*", default=list(CASES), help=", ".join(CASES))
     parser.add_argument("--device", default="cuda", help="cpu tries the benchmark itself where there is no GPU")
+    parser.add_argument("--chains", type=int, nargs="*", default=[], help="also time cold fits with these many")
     options = parser.parse_args()
     torch.set_num_threads(2)
     print(torch.cuda.get_device_name() if resolve_device(options.device).type == "cuda" else "No GPU")
@@ -63,4 +69,5 @@ if __name__ == "__main__":
         print(f"{name}: {CASES[name]}")
         with tempfile.TemporaryDirectory() as folder:
             # 500 nodes are too many for two cores.
-            measure(CASES[name], [options.device] if name == "500" else [options.device, "cpu"], Path(folder))
+            devices = [options.device] if name == "500" else [options.device, "cpu"]
+            measure(CASES[name], devices, options.chains, Path(folder))

@@ -11,7 +11,7 @@ from pathlib import Path
 
 import numpy as np
 from calibration import report_calibration
-from measuring import FIRST_SEED, biols, parts_parser, peak_megabytes, seeds, thesis_data, world
+from measuring import parts_parser, peak_megabytes, seeds, thesis_data, world
 
 from biols.agent import Campaign
 from biols.agent.scoring import Scorer
@@ -32,9 +32,9 @@ def case(kind: str, nodes: int, rows: int, degree: int, seed: int) -> tuple[Envi
     return environment, thesis_data(environment, rows, DEVIATION[kind], sets=rows // 2 // SET_ROWS, seed=seed)[0]
 
 
-def timed_fit(data: Dataset, seed: int, previous: Posterior | None = None) -> tuple[Posterior, float]:
+def timed_fit(data: Dataset, seed: int) -> tuple[Posterior, float]:
     started = time.process_time()
-    return fit(data, seed=seed, previous=previous), time.process_time() - started
+    return fit(data, seed=seed), time.process_time() - started
 
 
 def memory() -> str:
@@ -137,42 +137,8 @@ def conv_calibration(options: argparse.Namespace) -> None:
     calibrate("conv", options.worlds, "chemistry", readout_size=24)
 
 
-def warm(options: argparse.Namespace) -> None:
-    """A fit from nothing, against the three rounds of 100 rows that follow it. ER-2, where chemistry saturates."""
-    fit(case("mlp", 3, 400, 1, 0)[1])  # so that imports are not counted
-    for kind, nodes, rows in [("mlp", 5, 4000), ("mlp", 20, 12000), ("chemistry", 5, 4000), ("chemistry", 10, 8000)]:
-        data = case(kind, nodes, rows, 2, FIRST_SEED)[1]
-        posterior, times = None, []
-        for count in range(rows - 3 * SET_ROWS, rows + 1, SET_ROWS):
-            posterior, seconds = timed_fit(data.take(slice(count)), count, posterior)
-            times.append(seconds)
-        cold, later = times[0], np.mean(times[1:])
-        print(
-            f"{kind}, {nodes} nodes, {rows} rows, read as {posterior.readout.kind}: "
-            f"cold {cold:.1f} s, warm {later:.2f} s, ratio {later / cold:.3f}",
-            flush=True,
-        )
-
-
-def pictures(options: argparse.Namespace) -> None:
-    """`biols fit` on 50,000 8-bit pictures of 128 x 128, which take 819 MB as bytes and 3,277 MB as float32."""
-    environment = world(FIRST_SEED, kind="chemistry", nodes=5, degree=2, readout_size=128)
-    x, values = np.empty((50_000, 128, 128, 1), np.uint8), np.empty((50_000, 5))
-    for first in range(0, len(x), 2 * SET_ROWS):
-        part, rows = random_experiments(environment, sets=1, rows=SET_ROWS, deviation=1, seed=first), 2 * SET_ROWS
-        x[first : first + rows], values[first : first + rows] = (0.6 * part.x + 51).clip(0, 255).round(), part.values
-    with tempfile.TemporaryDirectory() as folder:
-        path, out = Path(folder) / "pictures.npz", Path(folder) / "campaign"
-        np.savez(path, x=x, values=values)
-        del x
-        cost = biols("fit", path, "--out", out, "--set", "posterior.readout=conv", "--set", "tracking.enabled=false")
-        posterior = Campaign.open(out).posterior
-    error = expected_shd(posterior.edge_probabilities(), environment.truth.adjacency)
-    print(f"50,000 pictures: E-SHD {error:.2f}; {cost}")
-
-
 if __name__ == "__main__":
-    others = [large, reference, chemistry_loop, mlp_loop, mlp_calibration, conv_calibration, warm, pictures]
+    others = [large, reference, chemistry_loop, mlp_loop, mlp_calibration, conv_calibration]
     parser = parts_parser(__doc__, [table, scarce], others)
     parser.add_argument("--seeds", type=int, default=10)
     parser.add_argument("--worlds", type=int, default=100)

@@ -1,13 +1,24 @@
 """Time and memory of every feature. `python experiments/speed.py [PART...]`; run it on an idle machine."""
 
-import argparse
-import resource
 import tempfile
 import time
+from functools import partial
 from pathlib import Path
 
 import numpy as np
-from measuring import FIRST_SEED, biols, lab, round_seconds, save, thesis_data, timed, world
+from measuring import (
+    FIRST_SEED,
+    biols,
+    lab,
+    parts_parser,
+    peak_megabytes,
+    round_seconds,
+    save,
+    thesis_data,
+    timed,
+    world,
+)
+from speed_of_files import files, pictures
 
 from biols.acquisition import choose, make_acquisition
 from biols.agent import Campaign
@@ -27,16 +38,20 @@ def run_gies(data: Dataset, z: np.ndarray) -> tuple[float, np.ndarray]:
 
 
 def peer(scratch: Path) -> None:
-    """A cold fit from the raw readout, against GIES on the true latents: 12,000 rows."""
+    """A cold fit from the raw readout, against GIES on the true latents: 12,000 rows.
+
+    Ours is the median time and the worst SHD of five seeds.
+    """
     for nodes, degree in [(20, 1), (20, 2), (30, 1), (30, 2), (50, 1)]:
         environment = world(FIRST_SEED, nodes=nodes, degree=degree)
         data, z = thesis_data(environment, 12_000)
-        ours, posterior = timed(lambda data=data: fit(data))
-        theirs, graph = run_gies(data, z)
-        errors = [shd(found, environment.truth.adjacency) for found in (posterior.edge_probabilities() > 0.5, graph)]
+        times, posteriors = zip(*(timed(partial(fit, data, seed=seed)) for seed in range(5)), strict=True)
+        ours, (theirs, graph), truth = np.median(times), run_gies(data, z), environment.truth.adjacency
+        errors = max(shd(posterior.edge_probabilities() > 0.5, truth) for posterior in posteriors), shd(graph, truth)
         print(f"{nodes} nodes, ER-{degree}: {ours:.2f} s against {theirs:.1f} s, {theirs / ours:.0f}x; SHD {errors}")
         if nodes == 30:
-            cost = biols("fit", save(data, scratch / "data.npz"), "--out", scratch / f"fit-{degree}")
+            path = save(data, scratch / "data.npz")
+            _, cost, _ = sorted(biols("fit", path, "--out", scratch / f"fit-{degree}-{run}") for run in range(3))
             print(f"  the whole command: {cost}, {theirs / cost.seconds:.1f}x", flush=True)
 
 
@@ -45,18 +60,24 @@ def rounds(scratch: Path) -> None:
     for rows, size in [(2000, 100), (10_000, 100), (100_000, 100), (2000, 1000)]:
         environment = world(FIRST_SEED, nodes=20, degree=2, readout_size=size)
         data, z = thesis_data(environment, rows)
-        seconds = round_seconds(lab(scratch, environment, data), environment)
+        seconds = round_seconds(lab(scratch, environment, data), environment, rounds=15)
         against = f"; {run_gies(data, z)[0] / seconds:.0f}x faster than GIES" if (rows, size) == (2000, 100) else ""
         print(f"{rows} rows of {size} columns: {seconds:.2f} s a round{against}", flush=True)
 
 
 def readouts(scratch: Path) -> None:
-    """A cold fit and a warm one with 1% more rows: 5 nodes, 4,000 rows."""
-    for kind in ("identity", "rotation", "linear", "mlp", "chemistry"):
-        data, _ = thesis_data(world(FIRST_SEED, kind=kind, nodes=5), 4000, 1 if kind == "chemistry" else 2)
-        cold, first = timed(lambda data=data: fit(data.take(np.arange(len(data) - 40))))
-        warm, _ = timed(lambda data=data, first=first: fit(data, previous=first))
-        print(f"{kind}: cold {cold:.2f} s, warm {warm:.2f} s", flush=True)
+    """A cold fit, and then a whole round, on ER-2 graphs."""
+    cases = [(kind, 5, 4000) for kind in ("identity", "rotation", "linear", "mlp", "chemistry")]
+    for kind, nodes, rows in [*cases, ("mlp", 20, 12_000), ("chemistry", 10, 8000)]:
+        environment = world(FIRST_SEED, kind=kind, nodes=nodes, degree=2)
+        data, _ = thesis_data(environment, rows, 1 if kind == "chemistry" else 2, sets=rows // 200)
+        campaign = lab(scratch, environment, data)
+        cold, warm = campaign.rounds[0]["seconds"], round_seconds(campaign, environment)
+        print(
+            f"{kind}, {nodes} nodes, {rows} rows, read as {campaign.posterior.readout.kind}: "
+            f"cold {cold:.2f} s, round {warm:.2f} s, ratio {warm / cold:.2f}",
+            flush=True,
+        )
 
 
 def acquisitions(scratch: Path) -> None:
@@ -111,22 +132,15 @@ def scale(scratch: Path) -> None:
     seconds, _ = timed(lambda: campaign.run(lambda row: print(f"  {row}", flush=True)))
     truth = campaign.environment.truth.adjacency
     errors = shd(campaign.posterior.edge_probabilities() > 0.5, truth)
-    print(f"SHD {errors} on {truth.sum()} edges; {seconds:.0f} s, {peak_gigabytes():.1f} GB")
-
-
-def peak_gigabytes() -> float:
-    return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 2**20
+    print(f"SHD {errors} on {truth.sum()} edges; {seconds:.0f} s")
 
 
 if __name__ == "__main__":
-    usual = (peer, rounds, readouts, acquisitions, commands, services)
-    parts = {part.__name__: part for part in (*usual, scale)}
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("parts", nargs="*", default=[part.__name__ for part in usual], help=", ".join(parts))
-    chosen = parser.parse_args().parts
-    fit(thesis_data(world(0, nodes=3), 200)[0])  # imports are timed by the commands alone
-    for name in chosen:
-        print(f"\n{parts[name].__doc__}")
+    usual = [peer, rounds, readouts, acquisitions, files, commands, services]
+    chosen = parts_parser(__doc__, usual, [pictures, scale]).parse_args().parts
+    fit(thesis_data(world(0, kind="mlp", nodes=3), 400)[0])  # imports are timed by the commands alone
+    for part in chosen:
+        print(f"\n{part.__doc__}")
         with tempfile.TemporaryDirectory() as folder:
-            parts[name](Path(folder))
-        print(f"(peak memory of this process so far: {peak_gigabytes():.1f} GB)")
+            part(Path(folder))
+        print(f"(peak memory of this process so far: {peak_megabytes():.0f} MB)")

@@ -6,7 +6,7 @@ import torch
 
 from biols.dataset import Dataset
 from biols.design import Limits
-from biols.inference.collapsed import collapsed_posterior
+from biols.inference.collapsed.posterior import collapsed_posterior
 from biols.inference.describing import sound_rows
 from biols.inference.devices import threads_for
 from biols.inference.posterior import Posterior

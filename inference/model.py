@@ -1,16 +1,17 @@
 """The generative story of BIOLS, as a Pyro model: order, edges, mechanisms, latents, readout."""
 
 from collections.abc import Callable
-from typing import ClassVar, NamedTuple
+from typing import ClassVar, NamedTuple, cast
 
 import pyro
 import pyro.distributions as dist
 import torch
+from pyro import poutine
 from torch import Tensor
 from torch.distributions import constraints
 
-from biols.inference.scores import PRIOR_ROWS
-from biols.inference.slab import log_acceptance, log_normaliser
+from biols.inference.collapsed.scores import PRIOR_ROWS
+from biols.inference.collapsed.slab import log_acceptance, log_normaliser
 
 INTERCEPT_SPREAD = 1e4
 """In noise deviations: flat for every purpose, which is how the collapsed scores treat it."""
@@ -68,6 +69,14 @@ def draw_latents(mechanisms: Mechanisms, values: Tensor, actuator: Tensor) -> Te
 
 def draw_readout(expected: Tensor, deviation: Tensor, x: Tensor | None = None) -> Tensor:
     return pyro.sample("x", dist.Normal(expected, deviation).to_event(expected.dim()), obs=x)
+
+
+def negative_elbo(model: Callable[..., object], guide: Callable[..., object], *arguments: object) -> Tensor:
+    """One draw's estimate, for a reparameterised guide. `Trace_ELBO` makes the host wait for a GPU at each site."""
+    with pyro.validation_enabled(False):
+        guided = poutine.trace(guide).get_trace(*arguments)
+        modelled = poutine.trace(poutine.replay(model, guided)).get_trace(*arguments)
+        return cast(Tensor, guided.log_prob_sum() - modelled.log_prob_sum())
 
 
 class IntervenedSCM(dist.TorchDistribution):

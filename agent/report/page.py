@@ -11,12 +11,12 @@ from biols.agent.report.curves import learning_curves
 from biols.agent.report.edges import open_edges
 from biols.agent.report.effects import latent_effects
 from biols.agent.report.graph import graph_figure, graphml, png_of
-from biols.agent.report.predictions import evenly, predicted_pictures, predicted_vectors
+from biols.agent.report.predictions import predicted_pictures, predicted_vectors
 from biols.agent.results import RULED_OUT, SETTLED
 from biols.agent.stopping import CampaignFinished
 from biols.agent.store import REPORT
 from biols.agent.wording import counted
-from biols.dataset import Dataset
+from biols.dataset import Dataset, evenly
 from biols.files import atomic_write
 from biols.inference import Posterior
 

@@ -7,7 +7,7 @@ from matplotlib.figure import Figure
 
 from biols.agent.report import style, thumbnails
 from biols.agent.report.effects import column_spread
-from biols.dataset import Dataset
+from biols.dataset import Dataset, evenly
 from biols.inference import Posterior
 
 _PANELS, _PICTURES = 4, 8
@@ -60,16 +60,12 @@ def predicted_pictures(posterior: Posterior, data: Dataset, sample: Dataset) -> 
     latest = _latest(data, _PICTURES)
     trios = []
     for experiment in latest:
-        for index in evenly(np.flatnonzero(data.experiment == experiment), _PICTURES // len(latest)):
+        for index in evenly(np.flatnonzero(data.experiment == experiment), _PICTURES // len(latest)).tolist():
             row = data.take([index])
             redrawn = posterior.decode(posterior.latents(row.x)).reshape(row.x.shape)
             predicted = _draws(posterior, row, _PICTURE_DRAWS).mean(0)
             trios.append(PictureTrio(experiment, *(exposure.show(x[0]) for x in (row.x, redrawn, predicted))))
     return trios
-
-
-def evenly(rows: np.ndarray, most: int) -> np.ndarray:
-    return rows[np.linspace(0, len(rows) - 1, min(len(rows), most)).round().astype(int)]
 
 
 def _latest(data: Dataset, most: int) -> list[str]:

@@ -5,8 +5,8 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
+from biols.dataset import evenly
 from biols.inference.identification import SPARE_ROWS
-from biols.inference.neural.compression import evenly
 from biols.inference.neural.decoder import affine, with_ones
 from biols.inference.neural.saturation import find_limits
 from biols.inference.randomness import Randomness

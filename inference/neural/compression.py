@@ -6,6 +6,8 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
+from biols.dataset import evenly
+
 SAMPLE_ROWS = 1024
 NUMBERS_AT_ONCE = 2**22
 PATCHES_A_SIDE = 12
@@ -94,14 +96,6 @@ class ConvolutionalCompression(Compression):
     def _padded(self, standard: Tensor) -> Tensor:
         below, right = (-side % patch for side, patch in zip(self.shape[:2], self.patch, strict=True))
         return functional.pad(standard.permute(0, 3, 1, 2), (0, right, 0, below))
-
-
-def evenly(rows: Tensor, most: int) -> Tensor:
-    """At most `most` rows, spread over the whole. A fixed stride could fall in step with a repeating layout."""
-    if len(rows) <= most:
-        return rows
-    count = torch.arange(most, dtype=torch.float64, device=rows.device)
-    return rows[((count + count * (5**0.5 - 1) / 2 % 1) * len(rows) / most).long()]
 
 
 def principal_directions(rows: Tensor) -> tuple[Tensor, Tensor]:

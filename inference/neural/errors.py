@@ -7,7 +7,8 @@ they are. Only the held-out rows tell the truth: in them, a set value is a test 
 import torch
 from torch import Tensor
 
-from biols.inference.neural.compression import SAMPLE_ROWS, evenly
+from biols.dataset import evenly
+from biols.inference.neural.compression import SAMPLE_ROWS
 
 SYSTEMATIC_SHARE = 0.5
 """The share of the unexplained error's variance that is taken to be smooth in the latents, and so to pass for edges."""

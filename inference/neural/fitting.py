@@ -6,7 +6,7 @@ import math
 import torch
 from torch import Tensor
 
-from biols.inference.neural.compression import evenly
+from biols.dataset import evenly
 from biols.inference.neural.decoder import Decoder, least_squares
 from biols.inference.neural.guidance import counted, needs_guidance
 from biols.inference.neural.inversion import first_guess

@@ -7,7 +7,7 @@ read with them and under the SCM, and only the rows that set many variables coun
 import torch
 from torch import Tensor
 
-from biols.inference.neural.compression import evenly
+from biols.dataset import evenly
 from biols.inference.neural.readouts import INVERSION_STEPS, MlpReadout
 from biols.inference.neural.training import Trainer
 

@@ -9,9 +9,9 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
+from biols.dataset import evenly
 from biols.inference.devices import eye
 from biols.inference.model import IntervenedSCM
-from biols.inference.neural.compression import evenly
 from biols.inference.neural.decoder import Decoder, affine, least_squares
 
 QUIETEST_ROW = 0.5

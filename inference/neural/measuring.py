@@ -3,8 +3,9 @@
 import torch
 from torch import Tensor
 
+from biols.dataset import evenly
 from biols.inference.neural.censoring import Censored
-from biols.inference.neural.compression import NUMBERS_AT_ONCE, evenly
+from biols.inference.neural.compression import NUMBERS_AT_ONCE
 from biols.inference.neural.dense_scm import fit_mechanisms, free_scatters
 from biols.inference.neural.errors import attenuation, sag_variance, scale_error, systematic_variance
 from biols.inference.neural.fitting import held_out

@@ -11,11 +11,10 @@ from dataclasses import dataclass
 import pyro
 import pyro.distributions as dist
 import torch
-from pyro.infer import Trace_ELBO
 from torch import Tensor
 
 from biols.inference.devices import eye
-from biols.inference.model import IntervenedSCM, Mechanisms, draw_latents, draw_readout
+from biols.inference.model import IntervenedSCM, Mechanisms, draw_latents, draw_readout, negative_elbo
 from biols.inference.neural.decoder import Decoder, affine, with_ones
 from biols.inference.neural.dense_scm import fit_mechanisms, free_scatters, improve_order, scatters
 from biols.inference.neural.inversion import Laplace, energy, invert, misfit, noisiness_of
@@ -55,7 +54,8 @@ def model(decoder: Decoder, scm: tuple[Mechanisms, Tensor, Tensor], codes: Tenso
 
 def laplace_guide(_: Decoder, __: object, ___: Tensor, guide: Laplace, white: Tensor) -> None:
     """`white` comes from the trainer's own generator; Pyro's samplers would use the global one."""
-    log_density = dist.Normal(0.0, 1.0).log_prob(white).sum() - guide.root.diagonal(dim1=1, dim2=2).log().sum()
+    standard = dist.Normal(torch.zeros_like(white), torch.ones_like(white))
+    log_density = standard.log_prob(white).sum() - guide.root.diagonal(dim1=1, dim2=2).log().sum()
     pyro.sample("z", dist.Delta(guide.displaced(white), log_density, event_dim=2))
 
 
@@ -122,8 +122,8 @@ class Trainer:
 
         white = schedule.temperature(step) * self.random.normal(*mode.shape).float()
         scm = (self.mechanisms, self.values[rows], self.actuator)
-        with _differentiable([guide.mode, *self.layers]), pyro.validation_enabled(False):
-            loss = Trace_ELBO().differentiable_loss(model, laplace_guide, self.decoder, scm, codes, guide, white)
+        with _differentiable([guide.mode, *self.layers]):
+            loss = negative_elbo(model, laplace_guide, self.decoder, scm, codes, guide, white)
             gradient, *gradients = torch.autograd.grad(loss, [guide.mode, *self.layers])
         self.z[rows] = _newton(guide, gradient, energies.detach(), white)
         # The loss sharpens as the noise is learned; the optimiser's memory of it should not.

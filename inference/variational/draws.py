@@ -3,7 +3,7 @@
 import torch
 from torch import Tensor
 
-from biols.inference.draws import MOST_DRAWS
+from biols.inference.collapsed.draws import MOST_DRAWS
 from biols.inference.variational.training import Program
 
 THRESHOLD = 0.3

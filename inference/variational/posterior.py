@@ -10,8 +10,8 @@ from torch import Tensor
 
 from biols.dataset import Dataset
 from biols.findings import Check
+from biols.inference.collapsed.offsets import offset_sizes
 from biols.inference.describing import Latents, describe, examine
-from biols.inference.offsets import offset_sizes
 from biols.inference.posterior import LatentMap, Posterior
 from biols.inference.priors import USUAL_DEGREE, GraphPrior
 from biols.inference.problem import Problem

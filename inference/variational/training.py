@@ -6,10 +6,10 @@ from dataclasses import dataclass
 import pyro
 import pyro.distributions as dist
 import torch
-from pyro.infer import Trace_ELBO
 from torch import Tensor, nn
 from torch.distributions import constraints
 
+from biols.inference.model import negative_elbo
 from biols.inference.variational.adabelief import AdaBelief
 from biols.inference.variational.dags import GivenOrder, Graphs, MaskedDag
 from biols.inference.variational.likelihoods import Likelihood
@@ -55,7 +55,7 @@ class Program(nn.Module):
 
     def loss(self, draws: int, rows: Tensor) -> Tensor:
         """An estimate of minus the ELBO of all rows, from these."""
-        return Trace_ELBO().differentiable_loss(self.model, self.guide, self.graph.draw(draws), rows) / draws
+        return negative_elbo(self.model, self.guide, self.graph.draw(draws), rows) / draws
 
 
 def train(program: Program, schedule: Schedule) -> None:

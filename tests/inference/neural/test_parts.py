@@ -7,10 +7,10 @@ import pytest
 import torch
 from scipy import stats
 
-from biols.dataset import Dataset
+from biols.dataset import Dataset, evenly
 from biols.inference.model import IntervenedSCM, Mechanisms
 from biols.inference.neural.censoring import Censored
-from biols.inference.neural.compression import Compression, ConvolutionalCompression, evenly
+from biols.inference.neural.compression import Compression, ConvolutionalCompression
 from biols.inference.neural.decoder import Decoder, affine
 from biols.inference.neural.dense_scm import fit_mechanisms, free_scatters, improve_order
 from biols.inference.neural.errors import SAG, attenuation, sag_variance, scale_error, systematic_variance

@@ -1,5 +1,6 @@
 """Whole fits through the neural readouts, on worlds small enough to train in seconds."""
 
+import contextlib
 from dataclasses import replace
 from types import SimpleNamespace
 
@@ -183,3 +184,17 @@ def test_the_closed_loop(tmp_path, kind, size, readout):
     campaign.run()
     assert Campaign.open(tmp_path / "campaign").posterior.readout.kind == readout
     assert campaign.rounds[-1]["eshd"] < 1 and campaign.rounds[-1]["mcc"] > 0.95
+
+
+def test_a_gradient_step_never_makes_the_host_wait_for_the_device(vectors, monkeypatch, no_waiting):
+    step, watched = fitting.Trainer._step, []
+
+    def watch(trainer, *arguments):
+        is_first = not trainer.optimisers[0].bases  # it finds the optimiser's bases
+        with contextlib.nullcontext() if is_first else no_waiting():
+            step(trainer, *arguments)
+        watched.append(not is_first)
+
+    monkeypatch.setattr(fitting.Trainer, "_step", watch)
+    fit(vectors.data, previous=vectors.earlier)
+    assert sum(watched) > 5

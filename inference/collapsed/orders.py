@@ -3,9 +3,9 @@
 import torch
 from torch import Tensor
 
+from biols.inference.collapsed.tables import ParentTable
 from biols.inference.devices import count_up
 from biols.inference.randomness import Randomness
-from biols.inference.tables import ParentTable
 
 IMPOSSIBLE = -1e9
 """A log weight that no data outweighs; finite, so that sums and differences of it stay defined."""

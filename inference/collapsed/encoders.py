@@ -5,13 +5,13 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
-from biols.inference.columns import Columns, plan_columns, redraw_columns
+from biols.inference.collapsed.columns import Columns, plan_columns, redraw_columns
+from biols.inference.collapsed.offsets import offset_sizes
+from biols.inference.collapsed.shears import EdgePriors, Labels, Shear, plan_shears, shear
 from biols.inference.devices import eye
 from biols.inference.identification import Identification, regularise_
 from biols.inference.moments import Summary
-from biols.inference.offsets import offset_sizes
 from biols.inference.randomness import Randomness
-from biols.inference.shears import EdgePriors, Labels, Shear, plan_shears, shear
 
 FINEST_CLAMP = 0.003
 """The prior's one row puts the error of a set value at this share of the variable's spread."""

@@ -14,9 +14,9 @@ from functools import cache
 import torch
 from torch import Tensor
 
+from biols.inference.collapsed.scores import EdgeEvidence
+from biols.inference.collapsed.subsets import Subsets
 from biols.inference.randomness import Randomness
-from biols.inference.scores import EdgeEvidence
-from biols.inference.subsets import Subsets
 
 WIDTHS = (0.02, 0.05, 0.1, 0.2, 0.4)
 WIDTH_PRIOR = (0.02, 0.08, 0.25, 0.35, 0.3)

@@ -6,14 +6,14 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
-from biols.inference.encoders import Encoders, Moves
-from biols.inference.graphs import Graph, GraphTerms, Sizes, redraw_graph
+from biols.inference.collapsed.encoders import Encoders, Moves
+from biols.inference.collapsed.graphs import Graph, GraphTerms, Sizes, redraw_graph
+from biols.inference.collapsed.offsets import offset_sizes
+from biols.inference.collapsed.scores import PRIOR_ROWS, EdgeEvidence, Regression, Scores
+from biols.inference.collapsed.shears import EdgePriors
+from biols.inference.collapsed.slab import WIDTHS, draw_width, gain_with_dip
 from biols.inference.moments import Summary
-from biols.inference.offsets import offset_sizes
 from biols.inference.priors import GraphPrior
-from biols.inference.scores import PRIOR_ROWS, EdgeEvidence, Regression, Scores
-from biols.inference.shears import EdgePriors
-from biols.inference.slab import WIDTHS, draw_width, gain_with_dip
 
 STUCK_BELOW = 20.0
 """During warm-up, a chain this many nats below another restarts from it."""

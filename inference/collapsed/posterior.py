@@ -1,17 +1,17 @@
-"""The default posterior: warm up the chains, test the assumptions, draw, and describe what was found."""
+"""Warm up the chains, test the assumptions, draw, and describe what was found."""
 
 import torch
 
+from biols.inference.collapsed.draws import gather
+from biols.inference.collapsed.encoders import Encoders, LearnedEncoders
+from biols.inference.collapsed.sampler import Sampler, Start
+from biols.inference.collapsed.schedule import default_chains, draw_until_settled, warm_up
 from biols.inference.describing import Latents, describe, examine_news
-from biols.inference.draws import gather
-from biols.inference.encoders import Encoders, LearnedEncoders
 from biols.inference.linear import LinearReadout
 from biols.inference.posterior import Posterior
 from biols.inference.priors import GraphPrior
 from biols.inference.problem import Problem
 from biols.inference.readout import Reading
-from biols.inference.sampler import Sampler, Start
-from biols.inference.schedule import default_chains, draw_until_settled, warm_up
 from biols.settings import PosteriorSettings
 
 

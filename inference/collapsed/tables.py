@@ -5,11 +5,11 @@ from collections.abc import Iterator
 import torch
 from torch import Tensor
 
+from biols.inference.collapsed.scores import Scores
+from biols.inference.collapsed.slab import log_normaliser
+from biols.inference.collapsed.subsets import Subsets
 from biols.inference.devices import count_up
 from biols.inference.randomness import Randomness
-from biols.inference.scores import Scores
-from biols.inference.slab import log_normaliser
-from biols.inference.subsets import Subsets
 
 
 class ParentTable:

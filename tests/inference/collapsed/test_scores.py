@@ -5,11 +5,18 @@ import math
 from dataclasses import replace
 
 import numpy as np
+import pyro
 import pytest
 import torch
 from pyro import poutine
+from pyro.distributions import Normal
+from pyro.infer import Trace_ELBO
 from scipy import integrate, stats
 
+from biols.inference.collapsed.scores import PRIOR_ROWS, EdgeEvidence, Regression, Scores
+from biols.inference.collapsed.slab import gain_with_dip, weight_moments
+from biols.inference.collapsed.subsets import Subsets
+from biols.inference.collapsed.tables import ParentTable
 from biols.inference.identification import chance_of_fit
 from biols.inference.model import (
     INTERCEPT_SPREAD,
@@ -18,12 +25,9 @@ from biols.inference.model import (
     biols_model,
     draw_latents,
     draw_mechanisms,
+    negative_elbo,
 )
 from biols.inference.randomness import Randomness
-from biols.inference.scores import PRIOR_ROWS, EdgeEvidence, Regression, Scores
-from biols.inference.slab import gain_with_dip, weight_moments
-from biols.inference.subsets import Subsets
-from biols.inference.tables import ParentTable
 from biols.scm import SCM
 
 RIDGE = torch.tensor([0.5, 2.0, 1.0, 3.0], dtype=torch.float64)
@@ -186,3 +190,18 @@ def test_the_chance_of_a_fit_is_the_f_tests(regressors):
     expected = stats.f(regressors, freedom).sf((1 / unexplained - 1) * freedom / regressors)
     found = chance_of_fit(torch.tensor(unexplained), torch.tensor(freedom), regressors)
     assert found.numpy() == pytest.approx(expected, rel=1e-6, abs=1e-100)
+
+
+def test_the_elbo_and_its_gradient_are_pyros():
+    x, mean = torch.tensor([0.3, 1.2]), torch.tensor([0.5, -1.0], requires_grad=True)
+
+    def model():
+        with poutine.scale(scale=3.0):
+            pyro.sample("x", Normal(pyro.sample("z", Normal(0 * x, 2.0).to_event(1)), 0.7).to_event(1), obs=x)
+
+    def guide():
+        pyro.sample("z", Normal(mean, mean.exp()).to_event(1))
+
+    ours, theirs = (poutine.seed(loss, 0)(model, guide) for loss in (negative_elbo, Trace_ELBO().differentiable_loss))
+    assert ours.item() == pytest.approx(theirs.item())
+    assert torch.allclose(torch.autograd.grad(ours, mean)[0], torch.autograd.grad(theirs, mean)[0])

@@ -3,8 +3,8 @@
 import torch
 from torch import Tensor
 
-from biols.inference.sampler import Draw, Sampler
-from biols.inference.slab import weight_moments
+from biols.inference.collapsed.sampler import Draw, Sampler
+from biols.inference.collapsed.slab import weight_moments
 
 MOST_DRAWS = 256
 

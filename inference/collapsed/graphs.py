@@ -6,11 +6,11 @@ import torch
 from torch import Tensor
 from torch.nn.functional import softplus
 
-from biols.inference.orders import IMPOSSIBLE, earlier_than, redraw_order
+from biols.inference.collapsed.orders import IMPOSSIBLE, earlier_than, redraw_order
+from biols.inference.collapsed.scores import Scores
+from biols.inference.collapsed.subsets import Subsets
+from biols.inference.collapsed.tables import ParentTable
 from biols.inference.randomness import Randomness
-from biols.inference.scores import Scores
-from biols.inference.subsets import Subsets
-from biols.inference.tables import ParentTable
 
 FEWEST_CANDIDATES, MOST_CANDIDATES = 5, 8
 OPEN_CANDIDATES = 2

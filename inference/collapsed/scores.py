@@ -15,9 +15,9 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
+from biols.inference.collapsed.subsets import ROUNDING, Subsets
 from biols.inference.devices import count_up, eye
 from biols.inference.randomness import Randomness
-from biols.inference.subsets import ROUNDING, Subsets
 
 PRIOR_ROWS = 2.0
 """The prior on each mechanism is worth this many rows."""

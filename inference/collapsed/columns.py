@@ -10,10 +10,10 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
+from biols.inference.collapsed.shears import Labels
 from biols.inference.devices import cholesky, eye
 from biols.inference.identification import regularise_
 from biols.inference.randomness import Randomness
-from biols.inference.shears import Labels
 
 OVERSHOOT = 0.7
 """A draw lands this far beyond the mean, in units of the old column's distance from it, and has less noise to make up.

@@ -5,7 +5,7 @@ import math
 import torch
 
 from biols.findings import Check
-from biols.inference.sampler import Draw, Sampler
+from biols.inference.collapsed.sampler import Draw, Sampler
 from biols.inference.trust import Trust
 
 FIRST_ROWS = 15

@@ -10,11 +10,11 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
+from biols.inference.collapsed.scores import PRIOR_ROWS, EdgeEvidence
+from biols.inference.collapsed.slab import gain_with_dip
+from biols.inference.collapsed.subsets import ROUNDING, Subsets
 from biols.inference.devices import count_up, eye
 from biols.inference.randomness import Randomness
-from biols.inference.scores import PRIOR_ROWS, EdgeEvidence
-from biols.inference.slab import gain_with_dip
-from biols.inference.subsets import ROUNDING, Subsets
 
 OVERSHOOT = 0.9
 """Weights land this far beyond their mode, in units of their old distance from it, and have less noise to make up.

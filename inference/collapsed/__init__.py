@@ -1,0 +1,1 @@
+"""The default posterior: chains over orders, graphs and encoders, with the mechanisms integrated out."""
