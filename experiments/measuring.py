@@ -98,10 +98,13 @@ def thesis_data(
     )
 
 
-def lab(scratch: Path, environment: Environment, data: Dataset, device: str = "auto") -> Campaign:
+def lab(
+    scratch: Path, environment: Environment, data: Dataset, device: str = "auto", readout: str = "auto"
+) -> Campaign:
     folder = Path(tempfile.mkdtemp(dir=scratch))
     limits = environment.limits[0]
     config = {"device": device, "design": {"range": [limits.low, limits.high]}, "tracking": {"enabled": False}}
+    config["posterior"] = {"readout": readout}
     return Campaign.fit(folder / "campaign", [save(data, folder / "data.npz")], config, report=False)
 
 

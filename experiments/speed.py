@@ -71,7 +71,7 @@ def readouts(scratch: Path) -> None:
     for kind, nodes, rows in [*cases, ("mlp", 20, 12_000), ("chemistry", 10, 8000)]:
         environment = world(FIRST_SEED, kind=kind, nodes=nodes, degree=2)
         data, _ = thesis_data(environment, rows, 1 if kind == "chemistry" else 2, sets=rows // 200)
-        campaign = lab(scratch, environment, data)
+        campaign = lab(scratch, environment, data, readout=kind if kind == "identity" else "auto")
         cold, warm = campaign.rounds[0]["seconds"], round_seconds(campaign, environment)
         print(
             f"{kind}, {nodes} nodes, {rows} rows, read as {campaign.posterior.readout.kind}: "
