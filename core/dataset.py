@@ -159,12 +159,12 @@ class Dataset:
     def concatenate(cls, parts: Sequence["Dataset"], *, share: bool = False) -> "Dataset":
         """The rows of one or more parts. Given labels are kept; experiments inferred in different parts stay apart.
 
-        With `share`, parts that lie side by side in memory are not copied.
+        With `share`, a lone part and parts that lie side by side in memory are not copied.
         """
         parts = [part for part in parts if len(part)] or parts[:1]
         first = parts[0]
         if len(parts) == 1:
-            return first
+            return first if share else first.take(np.arange(len(first)))
         named = next((part for part in parts if part.columns is not None), first)
         for part in parts:
             named.check_compatible(part)

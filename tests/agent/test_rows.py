@@ -45,8 +45,8 @@ def test_arrays_given_to_or_taken_from_a_campaign_stay_the_callers(lab, measure)
         x = measure(values, seed)
         lab.tell(None, x, values=values)
         x[:] = 0
-    lab.data.x[:] = 0
-    assert_same(lab.data, Campaign.open(lab.directory).data)
+        lab.data.x[:] = 0
+        assert_same(lab.data, Campaign.open(lab.directory).data)
 
 
 def test_fit_holds_a_files_readouts_once(tmp_path, monkeypatch, lab):
