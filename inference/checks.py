@@ -138,20 +138,23 @@ def _noise_is_stable(fitted: Fitted, residuals: Residuals) -> tuple[Check, Tenso
 
 
 def _mechanisms_are_linear(fitted: Fitted, residuals: Residuals) -> tuple[Check, Tensor]:
+    """Probes each residual with two bent shapes of each parent, less what a straight fit to the parents explains."""
     score, size = torch.zeros(2, *fitted.weights.shape, 2, device=fitted.z.device)
     z, is_parent = residuals.latents, fitted.weights != 0
     shapes = torch.stack([residuals.centred(shape).T for shape in (z, z.abs(), (2 * z).tanh_())])
-    terms = torch.stack([term.T for term in (residuals.weighted, residuals.weighted_squares, residuals.free_weight)], 1)
+    terms = (residuals.weighted, residuals.weighted_squares, residuals.free_weight)
+    weighted, squares, weight = torch.stack([term.T for term in terms])  # by variable, so that a child's are adjacent
     count = (residuals.free_weight * residuals.usable).sum(0)
     for child, parents in enumerate(is_parent.nonzero()[:, 1].split(is_parent.sum(1).tolist())):
         if m := len(parents):
             causes = shapes.index_select(1, parents).flatten(0, 1)
             straight, bent = causes[:m], causes[m:]
-            products = ((straight * terms[child, 2]) @ causes.T).double()
+            products = ((straight * weight[child]) @ causes.T).double()
             products.diagonal().mul_(1 + 1e-6).add_(1e-30)
             slopes = torch.linalg.solve_ex(products[:, :m], products[:, m:]).result
             curvature = bent.addmm_(slopes.T.float(), straight, alpha=-1)
-            product, (variance, energy) = curvature @ terms[child, 0], terms[child, 1:] @ curvature.square_().T
+            product = curvature @ weighted[child]
+            variance, energy = torch.stack([squares[child], weight[child]]) @ curvature.square_().T
             # A shape that is straight over the values seen leaves only rounding.
             product *= energy > 1e-8 * (slopes * products[:, m:]).sum(0)
             found = strength(product, variance, energy, count[child])
@@ -168,13 +171,8 @@ def _no_drift(fitted: Fitted, residuals: Residuals) -> tuple[Check, Tensor]:
     """Rows are taken to be in the order they were run. Between experiments, the offsets absorb a drift."""
     time = residuals.centred(torch.arange(len(fitted.z), device=fitted.z.device)[:, None], residuals.free)
     squares, weight = time.square(), residuals.free_weight
-    pairs = (
-        (residuals.weighted, time),
-        (residuals.weighted_squares, squares),
-        (weight, squares),
-        (weight, residuals.usable),
-    )
-    score, size = strength(*((first * second).sum(0) for first, second in pairs))
+    terms = residuals.weighted * time, residuals.weighted_squares * squares, weight * squares, weight * residuals.usable
+    score, size = strength(*(term.sum(0) for term in terms))
     leak = size * _beyond_chance(score)
     problem = "Within experiments, {} drift from row to row, which can pass for an edge. These edges are trusted less."
     return _check("no drift", leak > 0, fitted, "Nothing drifts within an experiment.", problem), leak

@@ -1,4 +1,4 @@
-"""Gibbs moves on causal orders, for many chains in one tensor."""
+"""Moves on causal orders, for many chains in one tensor."""
 
 import torch
 from torch import Tensor
@@ -58,11 +58,11 @@ def redraw_order(
         cumulative = chances.cumsum(1)
         quantile = cumulative.addcmul(chances, share, value=-1).gather(1, old_slot)
         slot = torch.searchsorted(cumulative, (shift - quantile).remainder_(1 - 1e-12), right=True)
-        precedes = position <= slot
-        position.add_(precedes, alpha=-1)
+        in_front = position <= slot
+        position.add_(in_front, alpha=-1)
         place.copy_(slot)
         if sums:
-            sums.settle(node, slot, precedes)
+            sums.settle(node, slot, in_front)
     return _inverse(position)
 
 
@@ -82,11 +82,13 @@ class _Sums:
         return (self.sums.gather(2, self.allowed) - self.sums.gather(2, self.allowed ^ bit))[..., 0]
 
     def own_by_slot(self, node: int, line: Tensor) -> Tensor:
+        """`(C, d)`: the node's own entry in each slot of the `line`."""
         self.allowed_by_slot = self.as_child[node].gather(1, line).cumsum_(1)
         return self.own_sums[node].gather(1, self.allowed_by_slot)
 
-    def settle(self, node: int, slot: Tensor, precedes: Tensor) -> None:
-        self.allowed -= self.as_source[node] * precedes[..., None]
+    def settle(self, node: int, slot: Tensor, in_front: Tensor) -> None:
+        """Put the node back in its `slot`, behind the variables that are `in_front`."""
+        self.allowed -= self.as_source[node] * in_front[..., None]
         self.own_allowed[node].copy_(self.allowed_by_slot.gather(1, slot))
 
 

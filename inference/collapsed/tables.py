@@ -69,12 +69,9 @@ def _dip(determinant: Tensor, residual: Tensor, exponent: Tensor, width: Tensor)
     A weight's variance `v` is the ratio of the determinants without and with its edge, and its squared z-score is the
     scaled drop in the residual. With `f = v / (v + width^2)`, the acceptance is `1 - sqrt(1 - f) exp(-f z^2 / 2)`.
     """
-    factor, breadth, normaliser = (
-        torch.ones_like(residual, dtype=torch.float32),
-        width.square(),
-        log_normaliser(width).exp(),
-    )
-    one, tables = torch.ones_like(width), (determinant, residual, (exponent / residual).float(), factor)
+    one, breadth, normaliser = torch.ones_like(width), width.square(), log_normaliser(width).exp()
+    factor = torch.ones_like(residual, dtype=torch.float32)
+    tables = (determinant, residual, (exponent / residual).float(), factor)
     for determinants, residuals, (_, precision), (_, product) in zip(*map(_halves, tables), strict=True):
         variance = (determinants[0] / determinants[1]).float()
         total = variance + breadth
