@@ -23,6 +23,8 @@ READOUTS: dict[str, type[MlpReadout]] = {"mlp": MlpReadout, "conv": ConvReadout}
 FEWEST_ROWS = 64
 GROWTH = 2
 """Once the rows have grown by this factor, the readout is chosen and trained afresh, and so forgets early mistakes."""
+SCARCE_ROWS, SCARCE_GROWTH = 500, 1.25
+"""A curved decoder that began on few rows has the worst mistakes, and a few more steps do not undo them."""
 
 Kind = Literal["auto", "mlp", "conv"]
 
@@ -32,10 +34,11 @@ def resume(data: Dataset, x: Tensor, *, kind: Kind, previous: Readout | None, se
     if not isinstance(previous, MlpReadout):
         return None
     labels = Labels.of(data, x.device)
+    growth = SCARCE_GROWTH if previous.curved and previous.first_rows < SCARCE_ROWS else GROWTH
     if (
         (type(previous), previous.shape) != (_readout_type(kind, x), list(x.shape[1:]))
         or not labels.name_the_same(previous)
-        or not len(previous.known) <= len(x) < GROWTH * previous.first_rows
+        or not len(previous.known) <= len(x) < growth * previous.first_rows
     ):
         return None
     from biols.inference.neural.fitting import train_further

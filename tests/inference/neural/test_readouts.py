@@ -13,7 +13,7 @@ from biols.dataset import Dataset
 from biols.environments import EnvironmentSettings, make_environment
 from biols.environments.sampling import random_experiments
 from biols.errors import InputError
-from biols.inference import Posterior, fit
+from biols.inference import Posterior, fit, neural
 from biols.inference.linear import read_linear
 from biols.inference.neural import fitting, measuring
 from biols.inference.neural.choice import CURVED, assess, curvature
@@ -184,6 +184,11 @@ def test_the_closed_loop(tmp_path, kind, size, readout):
     campaign.run()
     assert Campaign.open(tmp_path / "campaign").posterior.readout.kind == readout
     assert campaign.rounds[-1]["eshd"] < 1 and campaign.rounds[-1]["mcc"] > 0.95
+
+
+def test_a_curved_readout_of_few_rows_does_not_outlast_a_third_more(vectors):
+    more = vectors.data.take(np.arange(370) % len(vectors.data))
+    assert neural.resume(more, torch.tensor(more.x), kind="auto", previous=vectors.earlier.readout, seed=0) is None
 
 
 def test_a_gradient_step_never_makes_the_host_wait_for_the_device(vectors, monkeypatch, no_waiting):
