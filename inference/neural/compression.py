@@ -40,8 +40,12 @@ class Compression(torch.nn.Module):
         self.basis, self.unit = basis.contiguous(), self.unit * size
 
     def compress(self, x: Tensor) -> Tensor:
-        parts = x.split(max(1, NUMBERS_AT_ONCE // 8 // self.origin.numel()))
-        return torch.cat([self._flatten(self._standardise(part)) @ self.basis for part in parts])
+        size = max(1, NUMBERS_AT_ONCE // 8 // self.origin.numel())
+        codes = self.basis.new_empty(len(x), self.basis.shape[1])
+        # Small results that outlive each part's large arrays would fragment the heap, so they go straight into place.
+        for part, code in zip(x.split(size), codes.split(size), strict=True):
+            code.copy_(self._flatten(self._standardise(part)) @ self.basis)
+        return codes
 
     def expand(self, codes: Tensor) -> Tensor:
         return self.origin + self.unit * self._unflatten(codes @ self.basis.T)
