@@ -11,7 +11,9 @@ from statistics import NormalDist
 import torch
 from torch import Tensor
 
+from biols.errors import listed
 from biols.findings import Check
+from biols.inference.devices import indices_by_row
 from biols.inference.residuals import FEWEST_ROWS, Residuals, strength
 from biols.inference.rows import Rows
 
@@ -55,8 +57,7 @@ def _beyond_chance(scores: Tensor) -> Tensor:
 
 def _check(name: str, failed: Tensor, fitted: Fitted, fine: str, problem: str) -> Check:
     culprits = [fitted.names[index] for index in failed.nonzero()[:, 0].tolist()]
-    listed = ", ".join(culprits[:8]) + (f" and {len(culprits) - 8} more" if len(culprits) > 8 else "")
-    return Check(name, not culprits, problem.format(listed) if culprits else fine)
+    return Check(name, not culprits, problem.format(listed(culprits, 8)) if culprits else fine)
 
 
 def _all_identified(fitted: Fitted, residuals: Residuals) -> tuple[Check, Tensor]:
@@ -145,7 +146,7 @@ def _mechanisms_are_linear(fitted: Fitted, residuals: Residuals) -> tuple[Check,
     terms = (residuals.weighted, residuals.weighted_squares, residuals.free_weight)
     weighted, squares, weight = torch.stack([term.T for term in terms])  # by variable, so that a child's are adjacent
     count = (residuals.free_weight * residuals.usable).sum(0)
-    for child, parents in enumerate(is_parent.nonzero()[:, 1].split(is_parent.sum(1).tolist())):
+    for child, parents in enumerate(indices_by_row(is_parent)):
         if m := len(parents):
             causes = shapes.index_select(1, parents).flatten(0, 1)
             straight, bent = causes[:m], causes[m:]

@@ -45,6 +45,11 @@ def count_up(size: int, device: torch.device) -> torch.Tensor:
         return torch.arange(size, device=device)
 
 
+def indices_by_row(mask: torch.Tensor) -> tuple[torch.Tensor, ...]:
+    """For each row of a boolean matrix, the indices of its true entries. The host waits for this."""
+    return mask.nonzero()[:, 1].split(mask.sum(1).tolist())
+
+
 def cholesky(matrix: torch.Tensor) -> torch.Tensor:
     """A factor that starts with NaN where there is none. Raising an error instead would make the host wait."""
     factor, failure = torch.linalg.cholesky_ex(matrix)

@@ -7,6 +7,7 @@ from functools import cached_property
 import torch
 from torch import Tensor
 
+from biols.inference.devices import indices_by_row
 from biols.inference.rows import ROWS_IN_CACHE, Rows, totals
 from biols.inference.runs import Runs
 
@@ -28,7 +29,7 @@ class Moments:
         d, experiments, size = masks.shape[1], rows.experiments, rows.features.shape[1] + (extra is not None)
         products, sums = (rows.features.new_zeros(d, length, size) for length in (size, experiments))
         counts = products.new_zeros(d, experiments)
-        for variable, all_chosen in enumerate(masks.T.nonzero()[:, 1].split(masks.sum(0).tolist())):
+        for variable, all_chosen in enumerate(indices_by_row(masks.T)):
             for chosen in all_chosen.split(ROWS_IN_CACHE) if len(all_chosen) else ():
                 columns, weights, experiment = (
                     column.index_select(0, chosen) for column in (rows.features, rows.weights, rows.experiment)

@@ -11,7 +11,7 @@ import torch
 from torch import Tensor
 
 from biols.inference.collapsed.shears import Labels
-from biols.inference.devices import cholesky, eye
+from biols.inference.devices import cholesky, eye, indices_by_row
 from biols.inference.identification import regularise_
 from biols.inference.randomness import Randomness
 
@@ -36,7 +36,7 @@ def plan_columns(parents: Tensor, is_visible: Tensor, is_due: Tensor) -> Columns
     if not len(due):
         return None
     is_touched = (parents.any(0) | eye(len(is_due), parents)).T[due]
-    touched = is_touched.nonzero()[:, 1].split(is_touched.sum(1).tolist())
+    touched = indices_by_row(is_touched)
     return Columns(due.tolist(), touched, torch.cat([(is_visible & ~is_due).nonzero()[:, 0], due]))
 
 

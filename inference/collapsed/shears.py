@@ -13,7 +13,7 @@ from torch import Tensor
 from biols.inference.collapsed.scores import PRIOR_ROWS, EdgeEvidence
 from biols.inference.collapsed.slab import gain_with_dip
 from biols.inference.collapsed.subsets import ROUNDING, Subsets
-from biols.inference.devices import count_up, eye
+from biols.inference.devices import count_up, eye, indices_by_row
 from biols.inference.randomness import Randomness
 
 OVERSHOOT = 0.9
@@ -57,7 +57,7 @@ def plan_shears(parents: Tensor, is_due: Tensor) -> list[Shear]:
     for _ in range((len(is_due) - 2).bit_length()):  # each squaring doubles the length of the paths
         reaches = (reaches @ reaches).clamp_(max=1.0)
     is_touched = reaches[:, :, children].amax(0).T.bool()
-    touched = is_touched.nonzero()[:, 1].split(is_touched.sum(1).tolist())
+    touched = indices_by_row(is_touched)
     widths = parents[:, children].sum(-1).amax(0)
     return list(map(Shear, children.tolist(), widths.tolist(), touched, ~is_touched))
 

@@ -8,6 +8,7 @@ from torch import Tensor
 from biols.dataset import Dataset
 from biols.inference.identification import SPARE_ROWS, rows_to_still
 from biols.inference.neural.readouts import MlpReadout
+from biols.inference.rows import as_tensor
 
 
 class Labels(NamedTuple):
@@ -18,7 +19,7 @@ class Labels(NamedTuple):
 
     @classmethod
     def of(cls, data: Dataset, device: torch.device) -> "Labels":
-        values, d = torch.tensor(data.values, device=device), len(data.names)
+        values, d = as_tensor(data.values, device), len(data.names)
         is_set = ~values.isnan()
         has_spread = values.where(is_set, -torch.inf).amax(0) > values.where(is_set, torch.inf).amin(0)
         # Standing still marks a latent only in rows where no rival for it does so too.
