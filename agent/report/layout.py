@@ -49,6 +49,8 @@ def assign_layers(edges: Sequence[Pair], breadth: np.ndarray, *, room: float) ->
 
 def arrange(edges: Sequence[Pair], layer: Mapping[int, int], breadth: np.ndarray) -> Layout:
     """Order each layer to cut crossings, then move everything towards its neighbours."""
+    from scipy.optimize import isotonic_regression  # slow to import
+
     links = nx.Graph()
     layers: list[list[Item]] = [[] for _ in range(max(layer.values(), default=-1) + 1)]
     paths: dict[Pair, list[Item]] = {}
@@ -66,7 +68,7 @@ def arrange(edges: Sequence[Pair], layer: Mapping[int, int], breadth: np.ndarray
         """The offsets nearest to `wanted` that keep the order and the gaps."""
         sizes = np.array([breadth[item] + _NODE_GAP if isinstance(item, int) else _EDGE_GAP for item in items])
         packed = sizes.cumsum() - sizes / 2
-        offset.update(zip(items, nearest_ascending(wanted - packed) + packed, strict=True))
+        offset.update(zip(items, isotonic_regression(wanted - packed).x + packed, strict=True))
 
     def pull(item: Item, sides: tuple[int, ...]) -> float:
         neighbours = [offset[other] for other in links[item] if depth[other] - depth[item] in sides]
@@ -83,17 +85,3 @@ def arrange(edges: Sequence[Pair], layer: Mapping[int, int], breadth: np.ndarray
             settle(items, [wanted[item] for item in items])
     routes = [[(depth[item], offset[item]) for item in path] for path in paths.values()]
     return Layout({node: (at, offset[node]) for node, at in layer.items()}, routes)
-
-
-def nearest_ascending(values: np.ndarray) -> np.ndarray:
-    """Isotonic regression, by pooling adjacent violators. Importing scipy's takes longer than the whole layout."""
-    means: list[float] = []
-    counts: list[int] = []
-    for mean in values.tolist():
-        count = 1
-        while means and means[-1] > mean:
-            pooled = counts.pop()
-            mean, count = (means.pop() * pooled + mean * count) / (pooled + count), pooled + count
-        means.append(mean)
-        counts.append(count)
-    return np.repeat(means, counts)

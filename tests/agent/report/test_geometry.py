@@ -2,10 +2,8 @@ import itertools
 
 import numpy as np
 import pytest
-from scipy.optimize import isotonic_regression
 
 from biols.agent.report.geometry import place, trace
-from biols.agent.report.layout import nearest_ascending
 
 
 @pytest.mark.parametrize("seed", range(12))
@@ -22,12 +20,6 @@ def test_boxes_stay_apart_and_edges_join_their_own_ends_around_the_rest(seed):
     for pair, curve in zip(pairs, geometry.curves, strict=True):
         assert (np.abs(curve[[0, -1]] - centres[list(pair)]) <= halves[list(pair)] + 1.01).all()
         assert not (np.abs(trace(curve)[:, None] - centres) < halves).all(2).any()
-
-
-@pytest.mark.parametrize("size", [1, 2, 40])
-def test_the_nearest_ascending_values_are_scipys(size):
-    values = np.random.default_rng(size).normal(size=size) + np.linspace(0, 3, size)
-    assert nearest_ascending(values) == pytest.approx(isotonic_regression(values).x)
 
 
 def test_a_chain_runs_one_way():
