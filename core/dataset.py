@@ -5,13 +5,14 @@ import math
 import unicodedata
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from fnmatch import fnmatchcase
 from functools import lru_cache
 from typing import Any, TypeVar
 
 import numpy as np
 from numpy.lib.array_utils import byte_bounds
 
-from biols.errors import InputError, suggestion
+from biols.errors import InputError, listed, suggestion
 
 MAX_VARIABLES = 512
 MAX_ROWS = 5_000_000
@@ -22,7 +23,7 @@ MAX_NUMBERS = 1_000_000_000
 MAX_MAGNITUDE = 1e100
 """Sums of squares must stay finite."""
 
-ROW_FIELDS = ("x", "values", "targets", "experiment", "pair", "sample", "labelled")
+ROW_FIELDS = ("x", "values", "targets", "experiment", "pair", "sample", "labelled", "origin")
 Array = TypeVar("Array", bound=Any)
 
 
@@ -34,6 +35,12 @@ def default_names(count: int) -> tuple[str, ...]:
 def name_key(name: str) -> str:
     """What two spellings of one name share: letter case, spacing and Unicode composition do not count."""
     return " ".join(unicodedata.normalize("NFC", name).replace("\ufeff", "").split()).casefold()
+
+
+def name_fits(name: str, patterns: Sequence[str]) -> bool:
+    """Whether any of these names or shell-style patterns means this name, in any spelling."""
+    key = name_key(name)
+    return any(key == pattern or fnmatchcase(key, pattern) for pattern in map(name_key, patterns))
 
 
 def check_names(names: Sequence[str], what: str = "variable") -> None:
@@ -72,6 +79,14 @@ def evenly(rows: Array, most: int) -> Array:
     return rows[((count + count * (5**0.5 - 1) / 2 % 1) * len(rows) / most).astype(np.int64)]
 
 
+def origins(file: str, rows: np.ndarray | Sequence[int]) -> np.ndarray:
+    """`Dataset.origin` for these rows of one file. As text, a row's origin would take six times the memory."""
+    name = np.array(file.encode(errors="replace"))
+    origin = np.empty(len(rows), dtype=[("file", name.dtype), ("row", np.int32)])
+    origin["file"], origin["row"] = name, rows
+    return origin
+
+
 def check_size(*, rows: int = 0, variables: int = 0, readout: int = 0) -> None:
     """Refuse data past the limits; readers call this before they allocate."""
     for count, limit, what in (
@@ -103,6 +118,8 @@ class Dataset:
     """`(n,)` strings: each row's id, empty where it has none."""
     labelled: np.ndarray
     """`(n,)` booleans: the row's `experiment` was given, not inferred from its targets."""
+    origin: np.ndarray
+    """`(n,)` records of `file`, in UTF-8 and empty for arrays from Python, and `row`. `place` puts one in words."""
     columns: tuple[str, ...] | None = None
     """The readout's column names, where it came from a table."""
 
@@ -117,6 +134,7 @@ class Dataset:
         experiment: Any = None,
         pair: Any = None,
         sample: Any = None,
+        origin: np.ndarray | None = None,
         columns: Sequence[str] | None = None,
     ) -> "Dataset":
         """Validate arrays, lists or torch tensors. Rows with no `experiment` label and the same targets form one."""
@@ -148,6 +166,7 @@ class Dataset:
             pair=_labels(pair, rows, "pair"),
             sample=_labels(sample, rows, "sample"),
             labelled=labels != "",
+            origin=_origin(origin, rows),
             columns=columns,
         )
 
@@ -171,8 +190,8 @@ class Dataset:
         check_size(rows=sum(map(len, parts)), readout=first.x[0].size)
         join = _rejoined if share else np.concatenate
         joined = {field: join([getattr(part, field) for part in parts]) for field in ROW_FIELDS}
-        origin = np.repeat(np.arange(len(parts)), [len(part) for part in parts])
-        groups = np.stack([origin, numbered(joined["experiment"])], axis=1)
+        part_number = np.repeat(np.arange(len(parts)), [len(part) for part in parts])
+        groups = np.stack([part_number, numbered(joined["experiment"])], axis=1)
         joined["experiment"] = _label_the_rest(joined["experiment"], joined["labelled"], groups)
         return cls(names=first.names, columns=named.columns, **joined)
 
@@ -220,6 +239,22 @@ class Dataset:
             raise InputError(f"The readout columns differ from the campaign's in {different[:10]}.")
         order = [position[name_key(column)] for column in columns]
         return replace(self, x=self.x if order == sorted(order) else self.x[:, order], columns=tuple(columns))
+
+    def ignoring(self, patterns: Sequence[str]) -> "Dataset":
+        """The same rows without the readout columns that `data.ignore` names. Unnamed columns and pictures stay."""
+        if not patterns or self.columns is None or self.x.ndim != 2:
+            return self
+        kept = [index for index, column in enumerate(self.columns) if not name_fits(column, patterns)]
+        if len(kept) == len(self.columns):
+            return self
+        if not kept:
+            raise InputError(f"data.ignore = {list(patterns)} leaves none of the readout: {listed(self.columns)}.")
+        return replace(self, x=self.x.take(kept, axis=1), columns=tuple(self.columns[index] for index in kept))
+
+    def place(self, row: int) -> str:
+        """Where a user finds this row, as in "plate1.csv, row 14". Empty if it came from no file."""
+        file, number = self.origin[row].item()
+        return f"{file.decode()}, row {number}" if file else ""
 
     def __len__(self) -> int:
         return len(self.x)
@@ -328,6 +363,15 @@ def _labels(given: Any, rows: int, what: str) -> np.ndarray:
     if labels.shape != (rows,):
         raise InputError(f"{what} must hold one label for each of the {rows} rows, not the shape {labels.shape}.")
     return _text(labels)
+
+
+def _origin(given: np.ndarray | None, rows: int) -> np.ndarray:
+    if given is None:
+        return origins("", np.zeros(rows, dtype=np.int32))
+    origin = _array(given, "origin")
+    if origin.dtype.names != ("file", "row") or origin.shape != (rows,):
+        raise InputError(f"origin must be what biols.dataset.origins(file, rows) gives for {rows} rows.")
+    return origin
 
 
 def _label_the_rest(labels: np.ndarray, labelled: np.ndarray, groups: np.ndarray) -> np.ndarray:

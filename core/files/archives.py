@@ -5,18 +5,23 @@ import math
 import zipfile
 import zlib
 from collections.abc import Sequence
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
 from numpy.lib import format as npy
 
-from biols.dataset import MAX_NUMBERS, Dataset, check_size
+from biols.dataset import MAX_NUMBERS, Dataset, check_size, origins
 from biols.errors import InputError
 
-KEYS = ("x", "values", "targets", "experiment", "pair", "sample", "names", "columns")
+_READ_KEYS = ("x", "values", "targets", "experiment", "pair", "sample", "names", "columns")
+KEYS = (*_READ_KEYS, "origin")
+"""What a campaign's store keeps. The rows of a file that a user gives have that file as their origin."""
 
 
-def read_npz(path: Path, *, variables: Sequence[str] | None, columns: Sequence[str] | None) -> Dataset:
+def read_npz(
+    path: Path, *, variables: Sequence[str] | None, columns: Sequence[str] | None, ignore: Sequence[str]
+) -> Dataset:
     try:
         with zipfile.ZipFile(path) as archive:
             members = _members(archive)
@@ -33,6 +38,7 @@ def read_npz(path: Path, *, variables: Sequence[str] | None, columns: Sequence[s
     if variables is not None and "names" not in arrays:
         arrays["names"] = np.array(variables)
     data = Dataset.of(x, values, **arrays)  # type: ignore[arg-type]
+    data = replace(data, origin=origins(path.name, np.arange(len(data)))).ignoring(ignore)
     if variables is not None:
         data = data.with_variables(variables)
     return data.with_columns(columns) if columns and data.columns else data
@@ -41,9 +47,9 @@ def read_npz(path: Path, *, variables: Sequence[str] | None, columns: Sequence[s
 def _members(archive: zipfile.ZipFile) -> dict[str, zipfile.ZipInfo]:
     """The arrays to read. Others may travel in the archive, unless they look like a slip for a known key."""
     found = {member.filename.removesuffix(".npy"): member for member in archive.infolist()}
-    members = {key.lower(): member for key, member in found.items() if key.lower() in KEYS}
-    members |= {key: member for key, member in found.items() if key in KEYS}
-    absent = [key for key in KEYS if key not in members]
+    members = {key.lower(): member for key, member in found.items() if key.lower() in _READ_KEYS}
+    members |= {key: member for key, member in found.items() if key in _READ_KEYS}
+    absent = [key for key in _READ_KEYS if key not in members]
     for key in found:
         if nearest := difflib.get_close_matches(key.lower(), absent, n=1, cutoff=0.85):
             raise InputError(f"Unknown array {key!r}. Did you mean {nearest[0]!r}?")

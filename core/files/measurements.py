@@ -8,7 +8,7 @@ from unicodedata import normalize
 import numpy as np
 import pyarrow as pa
 
-from biols.dataset import Dataset, check_names, check_size, name_key
+from biols.dataset import Dataset, check_names, check_size, name_key, origins
 from biols.errors import InputError, listed, suggestion
 from biols.files.numerals import MISSING, matches
 from biols.files.roles import DO, Roles, assign_roles
@@ -50,9 +50,10 @@ def read_measurements(
     labels = {role: _labels(table, roles, role) for role in ("experiment", "pair", "sample")}
     x = _readout(table, roles, path.parent)
     _report_left_out(path, table, roles, np.setdiff1d(all_rows, table.rows))
+    origin = origins(path.name, table.rows)
     del table  # the cells take more memory than the copy that Dataset.of makes
     pa.default_memory_pool().release_unused()
-    return Dataset.of(x, values, names=names, targets=targets, columns=columns, **labels)
+    return Dataset.of(x, values, names=names, targets=targets, columns=columns, origin=origin, **labels)
 
 
 def _without_notes(table: Table) -> Table:

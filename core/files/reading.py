@@ -27,7 +27,7 @@ def read_data(
         if path.is_dir():
             raise InputError("This is a folder. Name the data files in it.")
         if path.suffix.lower() == ".npz":
-            data = read_npz(path, variables=variables, columns=columns)
+            data = read_npz(path, variables=variables, columns=columns, ignore=ignore)
         else:
             from biols.files.measurements import read_measurements  # pyarrow is slow to import
 

@@ -4,11 +4,10 @@ import difflib
 import re
 from collections.abc import Sequence
 from dataclasses import dataclass, field
-from fnmatch import fnmatchcase
 
 import numpy as np
 
-from biols.dataset import check_names, name_key
+from biols.dataset import check_names, name_fits, name_key
 from biols.errors import InputError, suggestion
 from biols.files.numerals import NUMBER, matches
 from biols.files.table import Table
@@ -54,17 +53,17 @@ def assign_roles(
             _claim(roles.do, do[1].strip(), table, column)
         elif key not in declared and key in LABELS:
             _claim(roles.labels, key, table, column)
-        elif not _fits(key, ignore):
+        elif not name_fits(key, ignore):
             others.append(column)
     for pattern in readout:
-        if "image" not in roles.labels and not any(_fits(keys[column], [pattern]) for column in others):
+        if "image" not in roles.labels and not any(name_fits(keys[column], [pattern]) for column in others):
             raise InputError(f"No column matches {pattern!r} in data.readout. {suggestion(pattern, table.header)}")
 
     observed = set(map(name_key, variables or roles.do))
     outer = {*others[:_OUTER_COLUMNS], *others[-_OUTER_COLUMNS:]}
     for column in others:
         key = keys[column]
-        if key in declared or _fits(key, readout):
+        if key in declared or name_fits(key, readout):
             roles.readout.append(column)
             continue
         if key not in observed:
@@ -96,10 +95,6 @@ def _claim(taken: dict[str, int], name: str, table: Table, column: int) -> None:
     if name in taken:
         raise InputError(f"Duplicate column names: {table.header[taken[name]]!r} and {table.header[column]!r}.")
     taken[name] = column
-
-
-def _fits(key: str, patterns: Sequence[str]) -> bool:
-    return any(key == pattern or fnmatchcase(key, pattern) for pattern in map(name_key, patterns))
 
 
 def _refuse_misspelt_role(name: str, *, absent: list[str]) -> None:

@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 import torch
 
-from biols.dataset import MAX_ROWS, MAX_VARIABLES, Dataset, check_size
+from biols.dataset import MAX_ROWS, MAX_VARIABLES, Dataset, check_size, origins
 from biols.errors import InputError
 
 NAN = np.nan
@@ -43,6 +43,7 @@ def changed(array, index, value):
         ({"targets": np.ones((4, 3))}, "targets has the shape"),
         ({"targets": np.full((4, 2), 2)}, "true or false"),
         ({"experiment": ["a"]}, "one label for each of the 4 rows"),
+        ({"origin": origins("a.csv", [2, 3])}, "origin must be .* for 4 rows"),
     ],
 )
 def test_bad_input_is_named(given, message):
@@ -126,3 +127,20 @@ def test_only_consecutive_parts_are_joined_without_a_copy(cuts, is_shared):
     np.testing.assert_array_equal(shared.x, copied.x, strict=True)
     np.testing.assert_array_equal(shared.values, copied.values, strict=True)
     assert (np.shares_memory(shared.x, data.x), np.shares_memory(copied.x, data.x)) == (is_shared, False)
+
+
+@pytest.mark.parametrize("share", [False, True])
+def test_rows_keep_their_place_when_joined_and_taken(share):
+    parts = [Dataset.of(X, VALUES, origin=origins(file, [2, 3, 5, 14])) for file in ("a.csv", "plaque n°2.xlsx")]
+    taken = Dataset.concatenate([*parts, Dataset.of(X, VALUES)], share=share).take([7, 0, 8])
+    assert [taken.place(row) for row in range(3)] == ["plaque n°2.xlsx, row 14", "a.csv, row 2", ""]
+
+
+def test_ignored_columns_are_dropped_by_name_or_pattern():
+    data = Dataset.of(X, VALUES, columns=["Bar  code", "ir [1]", "ir_2"])
+    kept = data.ignoring(["bar code", "IR [1]"])
+    assert kept.columns == ("ir_2",) and kept.x.tolist() == X[:, 2:].tolist()
+    assert data.ignoring(["b*"]).x.flags.c_contiguous and data.ignoring(["plate"]) is data
+    assert Dataset.of(X, VALUES).ignoring(["*"]).x.shape == X.shape
+    with pytest.raises(InputError, match="leaves none of the readout"):
+        data.ignoring(["b*", "ir*"])

@@ -18,6 +18,7 @@ def read_text(tmp_path):
 def assert_same():
     def compare(found, expected):
         for field, value in vars(expected).items():
-            np.testing.assert_array_equal(getattr(found, field), value, err_msg=field)
+            if field != "origin":  # the same rows stand elsewhere in another form of the file
+                np.testing.assert_array_equal(getattr(found, field), value, err_msg=field)
 
     return compare

@@ -108,3 +108,8 @@ def test_sachs_with_semicolons_and_decimal_commas(read_text, assert_same):
     np.testing.assert_array_equal(clean.x, np.loadtxt(SACHS, delimiter=",", skiprows=1, usecols=range(11)))
     assert len(set(clean.experiment)) == 9 and clean.targets.any() and np.isnan(clean.values).all()
     assert_same(read_text(SACHS.read_text().translate(str.maketrans(",.", ";,"))), clean)
+
+
+def test_rows_are_placed_as_a_spreadsheet_shows_them(read_text):
+    data = read_text("Title\n\n" + CLEAN.replace("s3", "\ns3"))
+    assert [data.place(row) for row in range(4)] == [f"data.csv, row {row}" for row in (4, 5, 7, 8)]

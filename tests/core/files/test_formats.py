@@ -10,8 +10,10 @@ import pyarrow as pa
 import pyarrow.parquet
 import pytest
 
+from biols.dataset import Dataset
 from biols.errors import InputError
 from biols.files import read_data
+from biols.files.archives import KEYS
 
 HEADER = ["experiment", "do(a)", "y1", "y2", "measured"]
 DAY = datetime.date(2024, 1, 31)
@@ -122,3 +124,17 @@ def test_npz_is_refused_from_its_header(shape, message, tmp_path):
         archive.writestr("x.npy", header.getvalue())
     with pytest.raises(InputError, match=message):
         read_data(tmp_path / "a.npz")
+
+
+def test_npz_rows_count_from_zero_and_keep_their_place_in_the_store(tmp_path):
+    np.savez(tmp_path / "a.npz", x=[[1], [2]], values=[[1], [2]], origin=["liver", "lung"])
+    data = read_data(tmp_path / "a.npz")
+    np.savez(tmp_path / "stored.npz", **{key: array for key in KEYS if (array := getattr(data, key)) is not None})
+    with np.load(tmp_path / "stored.npz", allow_pickle=False) as arrays:
+        assert Dataset.of(**arrays).place(1) == "a.npz, row 1"
+    assert read_data(tmp_path / "stored.npz").place(0) == "stored.npz, row 0"
+
+
+def test_named_npz_columns_can_be_ignored(tmp_path):
+    np.savez(tmp_path / "a.npz", x=[[1, 2, 3]], values=[[1]], columns=["u", "barcode", "v"])
+    assert read_data(tmp_path / "a.npz", columns=["v", "u"], ignore=["bar*"]).x.tolist() == [[3, 1]]
