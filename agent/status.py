@@ -1,16 +1,22 @@
 """Where a campaign stands, as plain text. This needs no torch."""
 
-from collections.abc import Iterator
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
 
-from biols.agent import stopping
+from biols.agent import stopping, wording
 from biols.agent.campaign import Campaign
 from biols.agent.record import ExperimentRecord, Findings, Record
 from biols.agent.results import RULED_OUT, SETTLED
 from biols.agent.wording import counted, setting
 from biols.design import Limits
 from biols.errors import listed
+from biols.findings import Verdict
 
 SHOWN = 20
+_REASONS_SHOWN = 3
+_NO_RESULTS = "No results are in use, so the posterior is the prior."
+
+_Edge = tuple[str, str, float]
 
 
 def status(campaign: Campaign, *, shown: int | None = SHOWN) -> str:
@@ -23,7 +29,8 @@ def status(campaign: Campaign, *, shown: int | None = SHOWN) -> str:
     ]
     if withdrawn := [_describe(experiment) for experiment in record.experiments if experiment.state == "withdrawn"]:
         lines += _section("Withdrawn", withdrawn, shown)
-    lines += _knowledge(findings, shown) if findings and record.told else ()
+    lines += _knowledge(record, findings, shown) if findings and record.told else ()
+    lines += () if record.told else ("", _NO_RESULTS)
     if shown is None:
         space = campaign.space
         lines += _section("Limits", list(map(_limits, space.names, space.limits)), None)
@@ -34,18 +41,18 @@ def summary(campaign: Campaign) -> str:
     """What is known, and the reasons to doubt it."""
     record, findings = campaign.snapshot()
     if findings is None or not record.told:
-        return "No results are in use, so the posterior is the prior."
-    settled = sum(probability >= SETTLED for *_, probability in findings.edges)
-    lines = [
-        f"Round {len(record.rounds)}: {counted(sum(told.rows for told in record.told), 'row')}, "
-        f"{counted(settled, 'edge')} settled, {len(findings.edges) - settled} doubtful, "
-        f"{record.expected_errors:.2f} expected errors."
-    ]
-    if unknown := [verdict.name for verdict in findings.verdicts if not verdict.identified]:
-        lines.append(f"Not identified: {listed(unknown)}.")
-    if failed := [check.name for check in findings.checks if not check.passed]:
-        lines.append(f"Failed checks: {listed(failed)}. `biols status` explains them.")
-    return "\n".join(lines)
+        return _NO_RESULTS
+    verdicts, (settled, doubtful) = findings.verdicts, _settled_and_doubtful(findings)
+    facts = [counted(sum(told.rows for told in record.told), "row"), f"{counted(len(settled), 'edge')} settled"]
+    facts += [f"{len(doubtful):,} doubtful"] if _has_known_pair(verdicts) else []
+    facts += [f"{counted(unknown, 'pair')} unknown"] if (unknown := wording.unknown_pairs(verdicts)) else []
+    lines = [f"Round {len(record.rounds)}: {', '.join(facts)}, {record.expected_errors:.2f} expected errors."]
+    lines += [*_caveat(record, findings), *_by_reason(verdicts)]
+    checks, names = wording.telling_checks(findings.checks, verdicts), record.names
+    if problems := [wording.first_sentence(check.message, names) for check in checks if not check.passed]:
+        lines.append(f"{counted(len(problems), 'check')} failed (`biols status` says more):")
+        lines += [f"  {problem}" for problem in problems]
+    return "\n".join(lines if checks else [*lines, wording.why_no_checks(verdicts)])
 
 
 def _progress(campaign: Campaign, record: Record) -> Iterator[str]:
@@ -70,19 +77,62 @@ def _progress(campaign: Campaign, record: Record) -> Iterator[str]:
         yield f"{'No more will be proposed' if record.pending else 'Finished'}. {campaign.finished}"
 
 
-def _knowledge(findings: Findings, shown: int | None) -> Iterator[str]:
+def _knowledge(record: Record, findings: Findings, shown: int | None) -> Iterator[str]:
+    def edge_lines(edges: list[_Edge]) -> list[str]:
+        return [f"{source} -> {target}  {probability:.2f}" for source, target, probability in edges]
+
+    verdicts, (settled, doubtful) = findings.verdicts, _settled_and_doubtful(findings)
+    if caveat := _caveat(record, findings):
+        yield from ("", *caveat)
+    yield from _section(f"Settled edges, with probability {SETTLED} or more", edge_lines(settled), shown)
+    if _has_known_pair(verdicts):
+        among = " among the identified variables" if wording.unknown_pairs(verdicts) else ""
+        yield from _section(f"Doubtful edges{among}, between {RULED_OUT} and {SETTLED}", edge_lines(doubtful), shown)
+    elif wording.unknown_pairs(verdicts):
+        yield from ("", "Doubtful edges: unknown, until two variables are identified.")
+    doubts = [f"{verdict.name}: {verdict.reason}" for verdict in verdicts if not verdict.identified]
+    yield from _section("Variables not identified", doubts, shown)
+    unscaled = [f"{v.name}: {v.reason}" for v in verdicts if v.identified and not v.scale_known]
+    yield from _section("Variables of unknown scale", unscaled, shown) if unscaled else ()
+    checks = wording.telling_checks(findings.checks, verdicts)
+    if failed := [check.message for check in checks if not check.passed]:
+        yield from _section("Failed checks", failed, None)
+    elif checks:
+        yield from ("", f"Failed checks: none of the {len(checks)} that could be run.")
+    else:
+        yield from ("", wording.why_no_checks(verdicts))
+
+
+def _settled_and_doubtful(findings: Findings) -> tuple[list[_Edge], list[_Edge]]:
+    """The likeliest first. An edge at an unidentified variable is unknown, unless prior knowledge settles it."""
+    identified = {verdict.name for verdict in findings.verdicts if verdict.identified}
     edges = sorted(findings.edges, key=lambda edge: -edge[2])
     settled = [edge for edge in edges if edge[2] >= SETTLED]
-    for title, chosen in (
-        (f"Settled edges, with probability {SETTLED} or more", settled),
-        (f"Doubtful edges, between {RULED_OUT} and {SETTLED}", edges[len(settled) :]),
-    ):
-        yield from _section(title, [f"{source} -> {target}  {p:.2f}" for source, target, p in chosen], shown)
-    doubts = [f"{verdict.name}: {verdict.reason}" for verdict in findings.verdicts if not verdict.identified]
-    yield from _section("Variables not identified", doubts, shown)
-    unscaled = [f"{v.name}: {v.reason}" for v in findings.verdicts if v.identified and not v.scale_known]
-    yield from _section("Variables of unknown scale", unscaled, shown) if unscaled else ()
-    yield from _section("Failed checks", [f"{c.name}: {c.message}" for c in findings.checks if not c.passed], None)
+    return settled, [edge for edge in edges[len(settled) :] if identified.issuperset(edge[:2])]
+
+
+def _has_known_pair(verdicts: Sequence[Verdict]) -> bool:
+    return sum(verdict.identified for verdict in verdicts) > 1
+
+
+def _caveat(record: Record, findings: Findings) -> list[str]:
+    """What the lists of edges leave out, if that matters."""
+    caveat = wording.not_identified(findings.verdicts) or wording.unlisted_doubt(
+        [probability for *_, probability in findings.edges], record.expected_errors or 0.0
+    )
+    return [caveat] if caveat else []
+
+
+def _by_reason(verdicts: Sequence[Verdict]) -> list[str]:
+    """The variables that are not identified, the commonest reason first."""
+    names = defaultdict(list)
+    for verdict in verdicts:
+        if not verdict.identified:
+            names[verdict.reason].append(verdict.name)
+    reasons = sorted(names, key=lambda reason: -len(names[reason]))
+    lines = [f"  {listed(names[reason], 8)}: {reason}" for reason in reasons[:_REASONS_SHOWN]]
+    rest = sum(len(names[reason]) for reason in reasons[_REASONS_SHOWN:])
+    return [*lines, f"  ... and {rest:,} more (`biols status` lists them)"] if rest else lines
 
 
 def _limits(name: str, limits: Limits) -> str:
