@@ -16,16 +16,15 @@ _PANELS = {
 }
 
 
-def learning_curves(rounds: Sequence[Round]) -> Figure:
+def learning_curves(rounds: Sequence[Round]) -> list[Figure]:
     """Against the rows in use. Scores that need the truth appear where the rounds have them."""
     known = {column for row in rounds for column, value in row.items() if value is not None}
     panels = {title: series for title, series in _PANELS.items() if known & series.keys()}
-    width = 11 if len(panels) > 1 else 6.5
-    figure = Figure(figsize=(width, 2.7))
-    margins = {"left": 0.55 / width, "right": 1 - 0.15 / width, "bottom": 0.17, "top": 0.88, "wspace": 0.2}
     rows = np.array([row["samples"] for row in rounds], dtype=float)
-    grid = figure.subplots(1, len(panels), squeeze=False, gridspec_kw=margins)[0]
-    for axes, (title, series) in zip(grid, panels.items(), strict=True):
+    figures = []
+    for title, series in panels.items():
+        figure, axes = style.panel()
+        figures.append(figure)
         for (column, label), colour in zip(series.items(), (style.RAISES, style.LOWERS, style.INK), strict=False):
             if column in known:
                 scores = np.array([row.get(column) for row in rounds], dtype=float)
@@ -36,4 +35,4 @@ def learning_curves(rounds: Sequence[Round]) -> Figure:
         axes.xaxis.set_major_locator(MaxNLocator(5, integer=True))
         axes.grid(axis="y", color=style.RULE, linewidth=0.5)
         axes.legend(fontsize=8.5, loc="lower right" if "auroc" in series else "best")
-    return figure
+    return figures

@@ -26,6 +26,11 @@ class Edge:
         return self.probability >= SETTLED
 
     @property
+    def doubtful(self) -> bool:
+        """With an end that is not identified, an edge is unknown instead."""
+        return self.identified and not self.settled
+
+    @property
     def direction_open(self) -> bool:
         return self.reverse > RULED_OUT
 
@@ -36,7 +41,7 @@ class Edge:
 
 
 def open_edges(posterior: Posterior) -> list[Edge]:
-    """Those not ruled out, the likeliest first."""
+    """Those likely enough to list, the likeliest first; those that only repeat the prior come last."""
     probabilities = posterior.edge_probabilities()
     numbers = np.stack([probabilities, probabilities.T, *posterior.weight_intervals()], axis=-1)
     identified = [verdict.identified for verdict in posterior.verdicts]
@@ -46,4 +51,4 @@ def open_edges(posterior: Posterior) -> list[Edge]:
         edges.append(
             Edge(source, target, probability, reverse, weight, low, high, identified[source] and identified[target])
         )
-    return sorted(edges, key=lambda edge: (-round(edge.probability, 2), not edge.identified))
+    return sorted(edges, key=lambda edge: (not (edge.identified or edge.settled), -round(edge.probability, 2)))

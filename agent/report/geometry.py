@@ -10,9 +10,11 @@ from matplotlib.bezier import BezierSegment
 
 from biols.agent.report.layout import Layout, Pair, arrange, assign_layers
 
-_WIDTH, _NODE_HEIGHT = 800.0, 22.0
+PAGE_WIDTH, PHONE_WIDTH = 800.0, 290.0
+_NODE_HEIGHT = 22.0
 _LEAST_GAP, _ROOMY_GAP, _DOWNWARD_GAP = 52.0, 110.0, 46.0
-_ROOMY_HEIGHT = 260.0
+_ROOMY_SHARE = 0.325
+"""A slim graph is spread across its layers, towards this share of the room."""
 _LEEWAY = 7.0
 """How far an edge may drift sideways between the middle of a layer and its border."""
 
@@ -26,24 +28,24 @@ class Geometry:
     """The Bezier control points of each edge."""
 
 
-def place(pairs: Sequence[Pair], widths: np.ndarray) -> Geometry:
-    """Left to right where that fits the page, or else top to bottom; variables without an edge go underneath.
+def place(pairs: Sequence[Pair], widths: np.ndarray, room: float = PAGE_WIDTH) -> Geometry:
+    """Left to right where that fits in `room`, or else top to bottom; variables without an edge go underneath.
 
     Until the end, the first coordinate runs along the layers and the second across them.
     """
     sizes = np.stack([widths, np.full_like(widths, _NODE_HEIGHT)], axis=1)
-    layer = assign_layers(pairs, sizes[:, 1] + 8, room=0.7 * _WIDTH)
+    layer = assign_layers(pairs, sizes[:, 1] + 8, room=0.7 * room)
     lengths = _layer_lengths(layer, sizes)
-    gap = min((_WIDTH - lengths.sum()) / max(len(lengths) - 1, 1), _ROOMY_GAP)
+    gap = min((room - lengths.sum()) / max(len(lengths) - 1, 1), _ROOMY_GAP)
     axes = [0, 1]
     if gap < _LEAST_GAP:
         axes, sizes, gap = [1, 0], sizes[:, ::-1], _DOWNWARD_GAP
-        layer = assign_layers(pairs, sizes[:, 1], room=0.85 * _WIDTH)
+        layer = assign_layers(pairs, sizes[:, 1], room=0.85 * room)
         lengths = _layer_lengths(layer, sizes)
     layout = arrange(pairs, layer, sizes[:, 1])
 
     offsets = [offset for route in layout.routes for _, offset in route] or [0.0]
-    stretch = np.clip(_ROOMY_HEIGHT / max(np.ptp(offsets), 1), 1, 1.8)
+    stretch = np.clip(_ROOMY_SHARE * room / max(np.ptp(offsets), 1), 1, 1.8)
     stations = (lengths + gap).cumsum() - lengths / 2
     centres = np.zeros_like(sizes)
     for node, (at, offset) in layout.nodes.items():
@@ -53,7 +55,7 @@ def place(pairs: Sequence[Pair], widths: np.ndarray) -> Geometry:
     curves = [_curve(route, crossed) for route, crossed in zip(routes, _crossed(layout, lengths), strict=True)]
 
     geometry = Geometry(centres[:, axes], sizes[:, axes], [curve[:, axes] for curve in curves])
-    _place_underneath(geometry, [node for node in range(len(widths)) if node not in layer])
+    _place_underneath(geometry, [node for node in range(len(widths)) if node not in layer], room)
     return geometry
 
 
@@ -103,12 +105,13 @@ def _curve(route: np.ndarray, crossed: np.ndarray) -> np.ndarray:
     return np.array(controls)
 
 
-def _place_underneath(geometry: Geometry, loose: list[int]) -> None:
+def _place_underneath(geometry: Geometry, loose: list[int], room: float) -> None:
     if not loose:
         return
     drawn = np.concatenate(geometry.curves) if geometry.curves else np.zeros((1, 2))
     middle, below = (drawn[:, 0].min() + drawn[:, 0].max()) / 2, drawn[:, 1].max() + 2.2 * _NODE_HEIGHT
     pitches = geometry.sizes[:, 0] + 14
-    for line, nodes in enumerate(np.array_split(loose, np.ceil(pitches[loose].sum() / (0.85 * _WIDTH)))):
+    lines = min(np.ceil(pitches[loose].sum() / (0.85 * room)), len(loose))
+    for line, nodes in enumerate(np.array_split(loose, lines)):
         geometry.centres[nodes, 0] = middle + pitches[nodes].cumsum() - pitches[nodes] / 2 - pitches[nodes].sum() / 2
         geometry.centres[nodes, 1] = below + line * (_NODE_HEIGHT + 12)

@@ -2,7 +2,6 @@
 
 import io
 import re
-import unicodedata
 from collections.abc import Sequence
 
 import networkx as nx
@@ -15,11 +14,12 @@ from matplotlib.path import Path
 
 from biols.agent.report import style
 from biols.agent.report.edges import Edge, open_edges
-from biols.agent.report.geometry import Geometry, place, trace
+from biols.agent.report.geometry import PAGE_WIDTH, PHONE_WIDTH, Geometry, place, trace
+from biols.agent.report.labels import distinct_labels, ems
 from biols.inference import Posterior
 
 # Lengths are in points.
-_MARGIN, _LEGEND, _FONT, _ARROW = 14.0, 30.0, 10.0, 7.0
+_MARGIN, _FONT, _ARROW = 14.0, 10.0, 7.0
 _LABELLED_UP_TO = 30
 _COLOURS = {1: style.RAISES, -1: style.LOWERS, 0: style.UNSIGNED}
 _DASHES = (0, (3.5, 2.5))
@@ -46,18 +46,22 @@ def graphml(posterior: Posterior) -> bytes:
     return document.getvalue()
 
 
-def graph_figure(posterior: Posterior) -> Figure:
-    """Call under `house_style`. In SVG, a node's id is `node-I`, and an edge's parts start with `edge-I-J-`."""
-    labels = [style.shortened(name) for name in posterior.names]
-    widths = np.array([max(_text_width(label) + 14, 30) for label in labels])
+def graph_figure(posterior: Posterior, *, narrow: bool = False) -> Figure:
+    """Call under `house_style`. In SVG, a node's id is `node-I`, and an edge's parts start with `edge-I-J-`.
+
+    A `narrow` figure is laid out for a phone. Its ids start with `narrow-`, so that a page can hold both.
+    """
+    labels = distinct_labels(posterior.names)
+    widths = np.array([max(_FONT * ems(label) + 14, 30) for label in labels])
     edges = _worth_drawing(open_edges(posterior), len(labels))
-    geometry = place([(edge.source, edge.target) for edge in edges], widths)
+    geometry = place([(edge.source, edge.target) for edge in edges], widths, PHONE_WIDTH if narrow else PAGE_WIDTH)
 
     half_sizes = geometry.sizes / 2
     points = np.concatenate([geometry.centres - half_sizes, geometry.centres + half_sizes, *geometry.curves])
     low, high = points.min(0) - _MARGIN, points.max(0) + _MARGIN
-    spare = max(540 - (high[0] - low[0]), 0) / 2  # the legend needs this much
-    left, right, top, bottom = low[0] - spare, high[0] + spare, low[1], high[1] + _LEGEND
+    legend_width, legend_height, legend_columns = (PHONE_WIDTH, 42, 3) if narrow else (540, 30, 5)
+    spare = max(legend_width - (high[0] - low[0]), 0) / 2
+    left, right, top, bottom = low[0] - spare, high[0] + spare, low[1], high[1] + legend_height
     figure = Figure(figsize=((right - left) / 72, (bottom - top) / 72))
     axes = figure.add_axes((0, 0, 1, 1), xlim=(left, right), ylim=(bottom, top))
     axes.set_axis_off()
@@ -74,14 +78,17 @@ def graph_figure(posterior: Posterior) -> Figure:
         )
         axes.add_artist(box).set_gid(f"node-{index}")
         axes.text(x, y, label, ha="center", va="center_baseline", size=_FONT, color=look["edgecolor"], zorder=5)
-    _draw_legend(axes)
+    _draw_legend(axes, legend_columns)
+    for artist in axes.get_children():
+        if narrow and artist.get_gid():
+            artist.set_gid(f"narrow-{artist.get_gid()}")
     return figure
 
 
 def _worth_drawing(edges: Sequence[Edge], count: int) -> list[Edge]:
     """One edge a pair. Unlikely edges are drawn while they stay legible, and not where they only repeat the prior."""
     by_pair: dict[frozenset[int], Edge] = {}
-    for edge in edges:
+    for edge in sorted(edges, key=lambda edge: -edge.probability):
         if edge.identified or edge.probability > 0.5:
             by_pair.setdefault(frozenset((edge.source, edge.target)), edge)
     likely = sum(edge.probability > 0.5 for edge in by_pair.values())
@@ -136,7 +143,7 @@ def _node_look(identified: bool) -> dict:
     return {"facecolor": "white", "edgecolor": style.MUTED, "linewidth": 0.9, "linestyle": (0, (1.5, 2))}
 
 
-def _draw_legend(axes: Axes) -> None:
+def _draw_legend(axes: Axes, columns: int) -> None:
     entries = [
         Line2D([], [], color=style.RAISES, label="raises"),
         Line2D([], [], color=style.LOWERS, label="lowers"),
@@ -144,10 +151,4 @@ def _draw_legend(axes: Axes) -> None:
         Line2D([], [], color=style.UNSIGNED, linestyle=_DASHES, alpha=0.6, label="doubtful"),
         Patch(label="not identified", **_node_look(identified=False)),
     ]
-    axes.legend(handles=entries, loc="lower center", ncols=len(entries), fontsize=8.5, labelcolor=style.MUTED)
-
-
-def _text_width(label: str) -> float:
-    """An estimate that holds whichever font draws the label."""
-    ems = (1.0 if unicodedata.east_asian_width(c) in "WF" else 0.74 if c.isupper() else 0.62 for c in label)
-    return _FONT * sum(ems)
+    axes.legend(handles=entries, loc="lower center", ncols=columns, fontsize=8.5, labelcolor=style.MUTED)

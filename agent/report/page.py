@@ -1,21 +1,23 @@
 """The page: what goes on it, and writing it beside the graph's files."""
 
 import logging
+from datetime import datetime
 from typing import TYPE_CHECKING, Any
 
 import jinja2
 import numpy as np
 
+from biols.agent import wording
 from biols.agent.report import style
 from biols.agent.report.curves import learning_curves
-from biols.agent.report.edges import open_edges
+from biols.agent.report.edges import Edge, open_edges
 from biols.agent.report.effects import latent_effects
 from biols.agent.report.graph import graph_figure, graphml, png_of
+from biols.agent.report.labels import distinct_labels, ems
 from biols.agent.report.predictions import predicted_pictures, predicted_vectors
 from biols.agent.results import RULED_OUT, SETTLED
 from biols.agent.stopping import CampaignFinished
 from biols.agent.store import REPORT
-from biols.agent.wording import counted
 from biols.dataset import Dataset, evenly
 from biols.files import atomic_write
 from biols.inference import Posterior
@@ -24,7 +26,9 @@ if TYPE_CHECKING:
     from biols.agent import Campaign
 
 _SAMPLED_ROWS, _SAMPLED_NUMBERS = 1000, 10_000_000
-_LISTED_EDGES, _LISTED_ROWS = 1000, 100
+_LISTED_EDGES = 1000
+_LISTED_ROWS, _LISTED_VALUES = 100, 2000
+"""An experiment is listed up to whichever of these is more."""
 
 
 def write_report(campaign: "Campaign") -> None:
@@ -35,25 +39,43 @@ def write_report(campaign: "Campaign") -> None:
         picture = png_of(graph)
         figures = {
             "graph": style.svg(graph),
-            "curves": style.svg(learning_curves(rounds)) if rounds else None,
+            "narrow_graph": style.svg(graph_figure(posterior, narrow=True)),
+            "curves": list(map(style.svg, learning_curves(rounds))),
             **_readout_views(posterior, data),
         }
+    edges, labels = open_edges(posterior), distinct_labels(posterior.names)
     page = _template().render(
         title=campaign.directory.name,
         posterior=posterior,
         names=posterior.names,
-        edges=open_edges(posterior),
+        written=datetime.now().astimezone(),
+        labels=labels,
+        label_ems=max(map(ems, labels)),
+        edges=edges,
         probabilities=posterior.edge_probabilities().tolist(),
         causal_order=posterior.order.argsort(1).double().mean(0).argsort(stable=True).tolist(),
         rows=len(data),
         rounds={row["round"]: row for row in rounds},
         experiments=campaign.experiments,
+        **_limits(posterior, edges),
         **figures,
         **_next_experiments(campaign),
     )
     atomic_write(campaign.directory / "graph.png", picture)
     atomic_write(campaign.directory / "graph.graphml", graphml(posterior))
     atomic_write(campaign.directory / REPORT, page.encode(errors="replace"))
+
+
+def _limits(posterior: Posterior, edges: list[Edge]) -> dict[str, Any]:
+    """The reasons to doubt the graph, in the words that `status` uses."""
+    verdicts, listed = posterior.verdicts, [edge.probability for edge in edges]
+    return {
+        "unknown_pairs": wording.unknown_pairs(verdicts),
+        "not_identified": wording.not_identified(verdicts),
+        "unlisted_doubt": wording.unlisted_doubt(listed, posterior.expected_errors()),
+        "checks": wording.telling_checks(posterior.checks, verdicts),
+        "why_no_checks": wording.why_no_checks(verdicts),
+    }
 
 
 def _readout_views(posterior: Posterior, data: Dataset) -> dict[str, Any]:
@@ -65,7 +87,7 @@ def _readout_views(posterior: Posterior, data: Dataset) -> dict[str, Any]:
         views["effects"] = latent_effects(posterior, sample)
     if data.x.ndim == 4:
         return views | {"trios": predicted_pictures(posterior, data, sample)}
-    return views | {"scatter": style.svg(predicted_vectors(posterior, data, sample))}
+    return views | {"scatter": list(map(style.svg, predicted_vectors(posterior, data, sample)))}
 
 
 def _next_experiments(campaign: "Campaign") -> dict[str, Any]:
@@ -85,8 +107,14 @@ def _template() -> jinja2.Template:
     environment = jinja2.Environment(
         loader=jinja2.PackageLoader(__package__, "."), autoescape=True, trim_blocks=True, lstrip_blocks=True
     )
-    environment.filters.update(rounded=style.rounded, exact=style.exact, counted=counted, shortened=style.shortened)
+    environment.filters.update(
+        rounded=style.rounded, exact=style.exact, counted=wording.counted, first_sentence=wording.first_sentence
+    )
     environment.globals.update(
-        RULED_OUT=RULED_OUT, SETTLED=SETTLED, LISTED_EDGES=_LISTED_EDGES, LISTED_ROWS=_LISTED_ROWS
+        RULED_OUT=RULED_OUT,
+        SETTLED=SETTLED,
+        LISTED_EDGES=_LISTED_EDGES,
+        LISTED_ROWS=_LISTED_ROWS,
+        LISTED_VALUES=_LISTED_VALUES,
     )
     return environment.get_template("report.html")

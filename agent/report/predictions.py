@@ -7,6 +7,7 @@ from matplotlib.figure import Figure
 
 from biols.agent.report import style, thumbnails
 from biols.agent.report.effects import column_spread
+from biols.agent.report.labels import distinct_labels
 from biols.dataset import Dataset, evenly
 from biols.inference import Posterior
 
@@ -26,15 +27,12 @@ class PictureTrio:
     predicted: str
 
 
-def predicted_vectors(posterior: Posterior, data: Dataset, sample: Dataset) -> Figure:
+def predicted_vectors(posterior: Posterior, data: Dataset, sample: Dataset) -> list[Figure]:
     """A panel for each of the latest experiments, with a point for each row and column."""
     centre, spread = sample.x.mean(0, dtype=np.float64), column_spread(sample.x)
     varies = np.isfinite(spread)
-    figure = Figure(figsize=(11, 3.05))
-    margins = {"left": 0.05, "right": 0.99, "bottom": 0.15, "top": 0.84, "wspace": 0.22}
-    grid = figure.subplots(1, _PANELS, gridspec_kw=margins)
-    latest = _latest(data, _PANELS)
-    for axes, experiment in zip(grid, latest, strict=False):
+    latest, figures = _latest(data, _PANELS), []
+    for experiment, label in zip(latest, distinct_labels(latest), strict=True):
         count = int(np.clip(_DRAWN_NUMBERS // (_DRAWS * len(centre)), 1, _ROWS))
         rows = data.take(evenly(np.flatnonzero(data.experiment == experiment), count))
         draws = ((_draws(posterior, rows, _DRAWS) - centre) / spread)[..., varies]
@@ -44,15 +42,14 @@ def predicted_vectors(posterior: Posterior, data: Dataset, sample: Dataset) -> F
         points = np.stack([draws.mean(0).ravel(), observed.ravel()])
         points = np.random.default_rng(0).permutation(points, axis=1)[:, :_POINTS]
         ends = (points.min() - 0.2, points.max() + 0.2)
+        figure, axes = style.panel()
         axes.axline((0, 0), slope=1, color=style.MUTED, linewidth=0.7)
         axes.plot(*points, ".", color=style.RAISES, alpha=0.35, markersize=4, markeredgewidth=0, rasterized=True)
-        axes.set(xlim=ends, ylim=ends, xlabel="predicted")
-        axes.set_title(f"{style.shortened(experiment)}\n{covered:.0%} inside the 90% interval")
+        axes.set(xlim=ends, ylim=ends, xlabel="predicted", ylabel="observed")
+        axes.set_title(f"{label}\n{covered:.0%} inside the 90% interval")
         axes.locator_params(nbins=5)
-    grid[0].set_ylabel("observed")
-    for axes in grid[len(latest) :]:
-        axes.remove()
-    return figure
+        figures.append(figure)
+    return figures
 
 
 def predicted_pictures(posterior: Posterior, data: Dataset, sample: Dataset) -> list[PictureTrio]:

@@ -8,6 +8,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 
 import matplotlib.style
+from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.font_manager import fontManager
 
@@ -46,6 +47,12 @@ def house_style() -> Iterator[None]:
         yield
 
 
+def panel() -> tuple[Figure, Axes]:
+    """A small plot that is a figure of its own, so that the page can fit as many side by side as it has room for."""
+    figure = Figure(figsize=(3.5, 2.9))
+    return figure, figure.add_axes((0.18, 0.16, 0.77, 0.69))
+
+
 def svg(figure: Figure) -> str:
     """An `<svg>` element, whose text matplotlib has escaped."""
     text = io.StringIO()
@@ -57,12 +64,6 @@ def png_uri(png: bytes) -> str:
     return f"data:image/png;base64,{base64.b64encode(png).decode()}"
 
 
-def shortened(name: str, most: int = 22) -> str:
-    """For a label in a figure; both ends are kept, since long names often differ only at one."""
-    name = "".join(character if character.isprintable() else " " for character in name)
-    return name if len(name) <= most else f"{name[: most - 8]}\N{HORIZONTAL ELLIPSIS}{name[-7:]}"
-
-
 def rounded(value: float | None, digits: int = 3) -> str:
     """To so many significant digits, but never fewer than the whole part has; blank for an unknown value."""
     if value is None or math.isnan(value):
@@ -72,4 +73,4 @@ def rounded(value: float | None, digits: int = 3) -> str:
 
 
 def exact(value: float) -> str:
-    return f"{value:,.10g}".replace("-", "\N{MINUS SIGN}")
+    return "" if math.isnan(value) else f"{value:,.10g}".replace("-", "\N{MINUS SIGN}")

@@ -10,11 +10,16 @@ SETTINGS = {
     "tracking": {"enabled": False},
 }
 NAMES = ["<script>alert(1)</script>", r"$\frac{x$", "温度", '"><img src=x onerror=alert(2)>', "never\x01set"]
+LONG_NAMES = [
+    *(f"phosphorylated_kinase_{letter}_in_the_nuclear_fraction" for letter in "AB"),
+    *(f"interleukin_{number}_release" for number in (10, 12)),
+    "W" * 60,
+]
 
 
-def lab_campaign(directory, readout):
+def lab_campaign(directory, readout, names=NAMES):
     """A chain with weights of 1.5, in which every variable but the last is set."""
-    campaign = Campaign.create(directory, {"design": {"variables": NAMES, "range": [-5, 5]}, **SETTINGS}, outputs=False)
+    campaign = Campaign.create(directory, {"design": {"variables": names, "range": [-5, 5]}, **SETTINGS}, outputs=False)
     rng = np.random.default_rng(0)
     for target in range(4):
         z, values = rng.normal(size=(60, 5)), np.full((60, 5), np.nan)
@@ -48,6 +53,16 @@ def pictures(tmp_path_factory):
 
 
 @pytest.fixture(scope="session")
+def long_names(tmp_path_factory):
+    """The last variable that is set saturates its column, so that checks fail."""
+
+    def readout(z, rng):
+        return np.c_[z[:, :3], z[:, 3].clip(max=4), z[:, 4]] + 0.02 * rng.normal(size=z.shape)
+
+    return lab_campaign(tmp_path_factory.mktemp("long"), readout, LONG_NAMES)
+
+
+@pytest.fixture(scope="session")
 def fifty(tmp_path_factory):
     config = {
         "rounds": 2,
@@ -57,5 +72,6 @@ def fifty(tmp_path_factory):
     }
     campaign = Campaign.create(tmp_path_factory.mktemp("fifty"), config, outputs=False)
     campaign.run()
+    campaign.configure({"rounds": 3})  # so that there is a next experiment
     write_report(campaign)
     return campaign

@@ -1,10 +1,26 @@
 import itertools
 import shutil
 
+import numpy as np
 import pytest
+
+from biols.agent.report.style import exact
 
 CHROMIUM = shutil.which("chromium") or shutil.which("chromium-browser") or shutil.which("google-chrome")
 OFFLINE = ["--disable-quic", "--disable-background-networking", "--disable-component-update", "--disable-sync"]
+CAMPAIGNS = ["vectors", "pictures", "long_names", "fifty"]
+PHONE, PAPER = 390, 700
+# The text of each visible match that reaches out of the window, or out of a box that clips or scrolls it.
+CUT_OFF = """(elements, sides) => elements.filter(element => {
+    const box = element.getBoundingClientRect();
+    if (!box.width) return false;
+    for (let parent = element.parentElement; parent; parent = parent.parentElement) {
+        if (getComputedStyle(parent).overflowX == "visible") continue;
+        const frame = parent.getBoundingClientRect();
+        if (box.left < frame.left - 1 || sides.some(side => box[side] > frame[side] + 1)) return true;
+    }
+    return box.right > innerWidth;
+}).map(element => element.textContent)"""
 
 pytestmark = pytest.mark.skipif(CHROMIUM is None, reason="Chromium is not on the PATH")
 
@@ -31,7 +47,7 @@ def show(browser):
     assert not events
 
 
-@pytest.mark.parametrize("name", ["vectors", "pictures", "fifty"])
+@pytest.mark.parametrize("name", CAMPAIGNS)
 def test_the_page_is_whole_and_readable(name, show, request):
     campaign = request.getfixturevalue(name)
     page = show(campaign)
@@ -47,15 +63,58 @@ def test_the_page_is_whole_and_readable(name, show, request):
     assert len(boxes) == len(campaign.posterior.names) and min(box["height"] for box in boxes) > 20
     for a, b in itertools.combinations(boxes, 2):
         assert a["right"] < b["left"] or b["right"] < a["left"] or a["bottom"] < b["top"] or b["bottom"] < a["top"]
-    for width in (1200, 400):
+    for width in (1200, PHONE):
         page.set_viewport_size({"width": width, "height": 900})
         assert page.evaluate("document.documentElement.scrollWidth") <= width
+
+
+@pytest.mark.parametrize("name", CAMPAIGNS)
+def test_no_figure_or_number_is_cut_off_at_any_width(name, show, request):
+    page = show(request.getfixturevalue(name))
+    for width in (1200, 720, PHONE):
+        page.set_viewport_size({"width": width, "height": 900})
+        assert page.locator("#graph svg:visible").count() == 1
+        assert page.locator("#edges tbody .number:visible").count() > 0
+        assert page.eval_on_selector_all("svg, img, .stacks td", CUT_OFF, ["right"]) == []
+
+
+def test_a_phone_shows_a_legible_graph_and_checks_in_long_lines(show, long_names):
+    page = show(long_names)
+    page.set_viewport_size({"width": PHONE, "height": 900})
+    boxes = [node.bounding_box() for node in page.locator('#graph [id*="node-"]:visible').all()]
+    assert len(boxes) == 5 and min(box["height"] for box in boxes) > 20
+    assert page.locator("#checks .bad").count() > 0
+    assert min(check.bounding_box()["width"] for check in page.locator("#checks li p").all()) > 0.7 * PHONE
+
+
+def test_long_names_keep_distinct_labels(show, long_names):
+    page = show(long_names)
+    labels = set(page.locator(".matrix tr:first-child th").all_text_contents())
+    assert len(labels) == 5
+    for layout in (".roomy", ".narrow"):
+        assert labels <= set(page.locator(f"#graph {layout} text").all_text_contents())
+    assert all(label in page.inner_text("#variables") for label in labels)
+
+
+@pytest.mark.parametrize("name", CAMPAIGNS)
+def test_paper_holds_the_matrix_and_the_next_experiments_values(name, show, request):
+    campaign = request.getfixturevalue(name)
+    page, experiment = show(campaign), campaign.preview()
+    page.emulate_media(media="print")
+    page.set_viewport_size({"width": PAPER, "height": 900})
+    assert page.eval_on_selector_all("svg, img, td, th", CUT_OFF, ["right", "bottom"]) == []
+    assert page.eval_on_selector(".matrix td[title]", "cell => getComputedStyle(cell).printColorAdjust") == "exact"
+
+    script = "cells => cells.filter(cell => cell.checkVisibility()).map(cell => cell.textContent)"
+    printed = page.eval_on_selector_all("#next td:not(.muted)", script)
+    values = experiment.values[:100]
+    assert printed and sorted(printed) == sorted(map(exact, values[~np.isnan(values)]))
 
 
 def test_names_stay_text(show, vectors):
     page, names = show(vectors), vectors.posterior.names
     assert page.locator("script, [onerror]").count() == 0
-    assert set(page.locator("#variables tbody td:first-child").all_text_contents()) == set(names)
+    assert set(page.locator("#variables tbody td:first-child bdi").all_text_contents()) == set(names)
     assert {names[1], names[2]} <= set(page.locator("#graph svg text").all_text_contents())
 
 
