@@ -42,6 +42,14 @@ def test_lossless_pictures_keep_every_bit(name, save, expected, tmp_path, read_t
     np.testing.assert_array_equal(data.x, [expected, expected])
 
 
+def test_transparency_that_varies_in_any_picture_is_a_channel_of_all(tmp_path, read_text):
+    four = np.dstack([COLOUR, COLOUR[::-1, :, 0]])
+    for name, save in {"a": pillow(COLOUR), "b": pillow(COLOUR, "RGBA"), "c": pillow(four)}.items():
+        save(tmp_path / f"{name}.png")
+    opaque = np.dstack([COLOUR, np.full((6, 7), 255)])
+    np.testing.assert_array_equal(read_text("do(a),image\n1,a.png\n2,b.png\n3,c.png\n").x, [opaque, opaque, four])
+
+
 def test_a_photograph_is_turned_upright(tmp_path, read_text):
     ramp = np.tile(np.arange(0, 240, 10, dtype=np.uint8), (16, 1))
     turned = Image.Exif()
@@ -60,6 +68,7 @@ def test_a_photograph_is_turned_upright(tmp_path, read_text):
         ("b.png", pillow(COLOUR[:5]), "is 7 x 5, colour, uint8, but 'a.png' is 7 x 6"),
         ("b.png", pillow(DEEP[..., 0]), "grey, uint16"),
         ("b.png", lambda path: Image.new("1", (5000, 5000)).save(path), "past the limit"),
+        ("b.png", lambda path: PALETTED.save(path, save_all=True, append_images=[PALETTED.rotate(180)]), "animation"),
     ],
 )
 def test_refusals_name_the_row(name, save, message, tmp_path, read_text):
