@@ -7,6 +7,7 @@ from pathlib import Path
 from biols.dataset import Dataset
 from biols.errors import InputError
 from biols.files.archives import read_npz
+from biols.files.samples import check_sample_ids
 
 
 def read_data(
@@ -34,6 +35,7 @@ def read_data(
             data = read_measurements(path, variables=variables, columns=columns, readout=readout, ignore=ignore)
         if not len(data):
             raise InputError("There are no rows.")
+        check_sample_ids(data)
     return data
 
 

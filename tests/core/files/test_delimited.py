@@ -59,9 +59,10 @@ def test_saved_forms_give_the_clean_result(form, read_text, assert_same):
 
 
 def test_blocks_and_uneven_rows_keep_their_order(read_text, assert_same, monkeypatch):
-    expected = read_text(HEADER + "\n" + BODY * 50)
+    body = "".join(BODY.replace("s", f"s{copy}-") for copy in range(50))
+    expected = read_text(HEADER + "\n" + body)
     monkeypatch.setattr(delimited, "_BLOCK_BYTES", 256)
-    assert_same(read_text("Title\n" + HEADER + "\n" + re.sub(",+\n", "\n", BODY) * 50), expected)
+    assert_same(read_text("Title\n" + HEADER + "\n" + re.sub(",+\n", "\n", body)), expected)
 
 
 def test_a_title_above_a_table_with_no_special_column(read_text):
