@@ -1,6 +1,7 @@
 """From data to a posterior."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 
 import torch
 
@@ -55,5 +56,6 @@ def fit(
 
                 job = VariationalFit(data, problem, reading, method, settings.variational, prior, graph_prior, earlier)
                 with seeded(seed, device):
-                    return job.posterior()
-            return collapsed_posterior(data.names, problem, reading, graph_prior, settings, previous)
+                    return replace(job.posterior(), columns=data.columns)
+            posterior = collapsed_posterior(data.names, problem, reading, graph_prior, settings, previous)
+            return replace(posterior, columns=data.columns)

@@ -2,15 +2,15 @@
 
 import math
 from dataclasses import dataclass
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import torch
-from numpy.typing import ArrayLike
 from torch import Tensor
 
 from biols.errors import InputError
 from biols.findings import Check, Verdict
+from biols.frames import readout_by_name, values_by_name
 from biols.inference.devices import eye
 from biols.inference.readout import Readout
 
@@ -65,6 +65,8 @@ class LatentMap:
 
 @dataclass(frozen=True)
 class Posterior:
+    """Methods take rows as an array or a tensor, or else as a data frame or a mapping, which is matched by name."""
+
     names: tuple[str, ...]
     weights: Tensor
     """`(p, d, d)` draws; zero where a draw has no edge."""
@@ -87,6 +89,8 @@ class Posterior:
     """Where inference stopped, for the next fit to start from."""
     readout: Readout | None = None
     latent_map: LatentMap | None = None
+    columns: tuple[str, ...] | None = None
+    """The readout's column names, where it has any."""
 
     def edge_probabilities(self) -> np.ndarray:
         return self.probabilities.cpu().numpy().copy()
@@ -123,9 +127,10 @@ class Posterior:
         return [self._network(weights != 0, weight=weights) for weights in self.weights.cpu().numpy()]
 
     @torch.no_grad()
-    def latents(self, x: ArrayLike | Tensor) -> np.ndarray:
+    def latents(self, x: Any) -> np.ndarray:
         """`(n, d)` latents of new rows; NaN for a variable that is not identified."""
         readout, latent_map = self._fitted_readout()
+        x = readout_by_name(x, self.columns or (self.names if readout.kind == "identity" else None))
         rows = (x if isinstance(x, Tensor) else torch.tensor(np.ascontiguousarray(x))).to(self.weights.device)
         shape = readout.deviation().shape
         if rows.dim() < 2 or [size for size in rows.shape[1:] if size > 1] != [size for size in shape if size > 1]:
@@ -134,7 +139,7 @@ class Posterior:
         return np.where([verdict.identified for verdict in self.verdicts], z, np.nan)
 
     @torch.no_grad()
-    def decode(self, z: ArrayLike) -> np.ndarray:
+    def decode(self, z: Any) -> np.ndarray:
         """The expected readout of `(n, d)` latents."""
         readout, latent_map = self._fitted_readout()
         latents = self._rows(z, "z")
@@ -142,13 +147,13 @@ class Posterior:
             readout.decode(affine(latents.where(~latents.isnan(), self.centre), latent_map.to_features)).cpu().numpy()
         )
 
-    def sample_latents(self, values: ArrayLike, seed: int = 0) -> np.ndarray:
+    def sample_latents(self, values: Any, seed: int = 0) -> np.ndarray:
         """Latents under `(n, d)` interventions, NaN where left alone. Each row comes from its own posterior draw."""
         from biols.inference.prediction import predict_latents
 
         return predict_latents(self, self._rows(values, "values"), seed).cpu().numpy()
 
-    def predict(self, values: ArrayLike, seed: int = 0) -> np.ndarray:
+    def predict(self, values: Any, seed: int = 0) -> np.ndarray:
         """Readouts drawn under `(n, d)` interventions, which need never have been run."""
         from biols.inference.prediction import predict_readouts
 
@@ -170,7 +175,9 @@ class Posterior:
             raise InputError("The readout is not known yet: tell the campaign some data first.")
         return self.readout, self.latent_map
 
-    def _rows(self, array: ArrayLike, what: str) -> Tensor:
+    def _rows(self, given: Any, what: str) -> Tensor:
+        array = values_by_name(given, self.names, what)
+        array = array.detach().cpu().double().numpy() if isinstance(array, Tensor) else array
         rows = torch.tensor(np.array(array, dtype=np.float64, order="C"), device=self.weights.device)
         if rows.dim() != 2 or rows.shape[1] != len(self.names):
             raise InputError(f"{what} must have shape (rows, {len(self.names)}), not {tuple(rows.shape)}.")

@@ -20,6 +20,7 @@ def dump(posterior: Posterior) -> bytes:
     readout = posterior.readout
     description = {
         "names": posterior.names,
+        "columns": posterior.columns,
         "verdicts": [dataclasses.asdict(verdict) for verdict in posterior.verdicts],
         "checks": [dataclasses.asdict(check) for check in posterior.checks],
         "rows_to_identify": posterior.evidence.rows_to_identify,
@@ -63,6 +64,7 @@ def load(data: bytes, device: torch.device) -> Posterior:
         state=part("state"),
         readout=readout,
         latent_map=latent_map,
+        columns=tuple(description.get("columns") or ()) or None,
         **part("posterior"),
     )
 
