@@ -25,16 +25,24 @@ MAX_MAGNITUDE = 1e100
 
 ROW_FIELDS = ("x", "values", "targets", "experiment", "pair", "sample", "labelled", "origin")
 Array = TypeVar("Array", bound=Any)
+_FULL_WIDTH = {code + 0xFEE0: code for code in range(ord("!"), ord("~") + 1)} | {0x3000: ord(" ")}
 
 
 def default_names(count: int) -> tuple[str, ...]:
     return tuple(f"z{index}" for index in range(count))
 
 
+def narrowed(text: str) -> str:
+    """Full-width letters, digits and signs as ASCII, one for one. NFKC would also turn 10² into 102."""
+    return text.translate(_FULL_WIDTH)
+
+
 @lru_cache(maxsize=4096)  # every step looks up all the experiments' ids
 def name_key(name: str) -> str:
-    """What two spellings of one name share: letter case, spacing and Unicode composition do not count."""
-    return " ".join(unicodedata.normalize("NFC", name).replace("\ufeff", "").split()).casefold()
+    """What two spellings of one name share: letter case, width, spacing and Unicode composition do not count."""
+    if not name.isascii():
+        name = narrowed(unicodedata.normalize("NFC", name)).replace("\ufeff", "")
+    return " ".join(name.split()).casefold()
 
 
 def name_fits(name: str, patterns: Sequence[str]) -> bool:

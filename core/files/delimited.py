@@ -12,7 +12,8 @@ import pyarrow.compute as pc
 import pyarrow.csv
 
 from biols.errors import InputError
-from biols.files.table import HEADER_WITHIN, HeaderTest, Table, check_table_size, find_header, is_number, no_header
+from biols.files.numerals import is_number
+from biols.files.table import HEADER_WITHIN, HeaderTest, Table, check_table_size, find_header, is_bare, no_header
 
 DELIMITERS = ";\t,|"
 _HEAD_CHARACTERS = 2**17
@@ -23,14 +24,16 @@ def read_delimited(path: Path, is_header: HeaderTest) -> Table:
     try:
         with path.open(encoding="utf-8-sig", newline="") as file:
             lines = file.readlines(_HEAD_CHARACTERS)[:HEADER_WITHIN]
+            while file.read(_HEAD_CHARACTERS):  # pyarrow's errors do not tell a wrong encoding from other faults
+                pass
         delimiter, head, above = _layout(lines, is_header)
         header = head[above]
         check_table_size(0, len(header))
         usual_width = Counter(map(len, head[above:])).most_common(1)[0][0]
         chunks, rows = _records(path, delimiter, width=max(len(header), usual_width), after=above + 1)
-    except (UnicodeDecodeError, pa.ArrowInvalid, csv.Error) as error:
-        if "utf" in str(error).lower():
-            raise InputError('The text encoding is not UTF-8. Save the file as "CSV UTF-8" or as .xlsx.') from error
+    except UnicodeDecodeError as error:
+        raise InputError('The text encoding is not UTF-8. Save the file as "CSV UTF-8" or as .xlsx.') from error
+    except (pa.ArrowInvalid, csv.Error) as error:
         raise InputError(f"This is not a readable CSV file ({error}).") from error
 
     order = np.argsort(rows, kind="stable")
@@ -83,7 +86,7 @@ def _records(path: Path, delimiter: str, *, width: int, after: int) -> tuple[lis
         pyarrow.csv.ParseOptions(
             delimiter=delimiter, newlines_in_values=True, ignore_empty_lines=False, invalid_row_handler=set_aside
         ),
-        pyarrow.csv.ConvertOptions(column_types=dict.fromkeys(names, pa.string())),
+        pyarrow.csv.ConvertOptions(column_types=dict.fromkeys(names, pa.string()), check_utf8=False),
     ) as batches:
         for batch in batches:
             count += len(batch)
@@ -115,7 +118,7 @@ def _joined(chunks: list[list[pa.Array]], order: np.ndarray) -> Iterator[pa.Arra
 def _check_quotes(table: Table, delimiter: str) -> None:
     """An opening quote with no closing one would silently swallow the rows below it."""
     for column, cells in enumerate(table.columns):
-        if b"\n" in (text := cells.buffers()[2].to_pybytes()) or b"\r" in text:
+        if not is_bare(cells) and (b"\n" in (text := cells.buffers()[2].to_pybytes()) or b"\r" in text):
             swallowed = pc.count_substring(cells, delimiter).to_numpy() >= max(len(table.columns) - 1, 1)
             table.refuse(column, swallowed, "runs on over other rows: a quotation mark is not closed.")
 

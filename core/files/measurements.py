@@ -8,7 +8,7 @@ from unicodedata import normalize
 import numpy as np
 import pyarrow as pa
 
-from biols.dataset import Dataset, check_names, check_size, name_key, origins
+from biols.dataset import Dataset, check_names, check_size, name_key, narrowed, origins
 from biols.errors import InputError, listed, suggestion
 from biols.files.numerals import MISSING, matches
 from biols.files.roles import DO, Roles, assign_roles
@@ -109,7 +109,7 @@ def _targets(cell: str, position: dict[str, int], names: Sequence[str], *, place
     """Split at each `+`, but keep together the longest run that is a name, such as CD4+."""
     if name_key(cell) in MISSING and name_key(cell) not in position:
         return []
-    pieces, found = cell.split("+"), []
+    pieces, found = narrowed(cell).split("+"), []
     longest = 1 + max(name.count("+") for name in names)
     while pieces:
         runs = (length for length in range(longest, 0, -1) if name_key("+".join(pieces[:length])) in position)

@@ -1,11 +1,15 @@
 """Numbers as people write them: with a decimal point or comma, and perhaps with their thousands grouped."""
 
+import re
 from contextlib import suppress
 from dataclasses import dataclass
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
+import pyarrow.csv
+
+from biols.dataset import narrowed
 
 MISSING = ("", "na", "n/a", "nan", "null", "none", "-", "\N{EN DASH}", "\N{EM DASH}")
 _SPACERS = " \N{NO-BREAK SPACE}\N{NARROW NO-BREAK SPACE}\N{THIN SPACE}'\N{RIGHT SINGLE QUOTATION MARK}"
@@ -16,6 +20,8 @@ _WRITTEN_WITH = {
     for mark, other in _OTHER.items()
 }
 NUMBER = f"(?:{_WRITTEN_WITH['.']}|{_WRITTEN_WITH[',']})"
+_NUMBER = re.compile(NUMBER)
+_FULL_WIDTH = r"[\x{FF01}-\x{FF5E}]"
 
 
 @dataclass(frozen=True)
@@ -28,12 +34,17 @@ class Numerals:
     """Cells such as 1,234, where nothing shows which of two numbers is meant."""
 
 
+def is_number(cell: str) -> bool:
+    return bool(_NUMBER.fullmatch(narrowed(cell)))
+
+
 def matches(cells: pa.Array, pattern: str) -> np.ndarray:
     return pc.match_substring_regex(cells, f"^(?:{pattern})$").to_numpy(zero_copy_only=False)
 
 
 def decimal_mark(cells: pa.Array, *, default: str) -> str | None:
     """The mark that these trimmed cells prove, `default` if they prove none, or None if they prove both."""
+    cells = _narrowed(cells)
     point, comma = (matches(cells, _WRITTEN_WITH[mark]) for mark in ".,")
     proved = [mark for mark, only in ((".", point & ~comma), (",", comma & ~point)) if only.any()]
     return default if not proved else proved[0] if len(proved) == 1 else None
@@ -45,14 +56,10 @@ def read_numerals(cells: pa.Array, *, table_mark: str) -> Numerals:
     if not pa.types.is_string(cells.type):
         return Numerals(_floats(cells), nowhere, nowhere)
     with suppress(pa.ArrowInvalid):  # plain columns, nearly all of any large file, need none of the patterns below
-        if table_mark == ".":
-            return Numerals(_floats(cells), nowhere, nowhere)
-        nulls, offsets, text = cells.buffers()
-        if table_mark == "," and b"." not in (characters := text.to_pybytes()):
-            buffers = [nulls, offsets, pa.py_buffer(characters.translate(bytes.maketrans(b",", b".")))]
-            with_points = pa.Array.from_buffers(cells.type, len(cells), buffers, offset=cells.offset)
-            return Numerals(_floats(with_points), nowhere, nowhere)
+        if len(values := _plain(cells, table_mark)) == len(cells):  # else a cell has two lines
+            return Numerals(values, nowhere, nowhere)
 
+    cells = _narrowed(cells)
     point, comma = (matches(cells, _WRITTEN_WITH[mark]) for mark in ".,")
     mark = decimal_mark(cells, default=table_mark)
     ambiguous = point & comma & matches(cells, ".*[.,].*")
@@ -70,6 +77,28 @@ def read_numerals(cells: pa.Array, *, table_mark: str) -> Numerals:
     values = _floats(pc.if_else(readable & ~ambiguous, pc.replace_substring(plain, "\N{MINUS SIGN}", "-"), None))
     missing = pc.is_in(pc.utf8_lower(cells), pa.array(MISSING)).to_numpy(zero_copy_only=False)
     return Numerals(values, ~readable & ~missing, ambiguous)
+
+
+def _plain(cells: pa.Array, mark: str) -> np.ndarray:
+    """Numbers with this mark, or blanks. Of pyarrow's parsers, only the one for CSV takes a mark or a blank."""
+    if mark == "." and pc.min(pc.binary_length(cells)).as_py():
+        return _floats(cells)
+    lines = pa.concat_arrays([cells, pa.array([""])])  # so that the last cell ends its line too
+    text = pc.binary_join(pa.ListArray.from_arrays([0, len(lines)], lines), "\n")[0].as_buffer()
+    parsed = pyarrow.csv.read_csv(
+        pa.BufferReader(text),
+        pyarrow.csv.ReadOptions(column_names=["number"], block_size=len(text) + 1, use_threads=False),
+        pyarrow.csv.ParseOptions(delimiter=";", quote_char=False, ignore_empty_lines=False),
+        pyarrow.csv.ConvertOptions(column_types={"number": pa.float64()}, decimal_point=mark, null_values=[""]),
+    )
+    return parsed["number"].to_numpy()
+
+
+def _narrowed(cells: pa.Array) -> pa.Array:
+    wide = pc.match_substring_regex(cells, _FULL_WIDTH)
+    if not wide.true_count:
+        return cells
+    return pc.replace_with_mask(cells, wide, pa.array(map(narrowed, cells.filter(wide).to_pylist()), pa.string()))
 
 
 def _floats(cells: pa.Array) -> np.ndarray:

@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from biols.dataset import check_names, name_fits, name_key
+from biols.dataset import check_names, name_fits, name_key, narrowed
 from biols.errors import InputError, suggestion
 from biols.files.numerals import NUMBER, matches
 from biols.files.table import Table
@@ -49,8 +49,8 @@ def assign_roles(
     for column, (name, key) in enumerate(zip(table.header, keys, strict=True)):
         if key in ignored:
             continue
-        if key not in declared and (do := DO.fullmatch(name)):
-            _claim(roles.do, do[1].strip(), table, column)
+        if key not in declared and (do := DO.fullmatch(narrowed(name))):
+            _claim(roles.do, name[do.start(1) : do.end(1)].strip(), table, column)
         elif key not in declared and key in LABELS:
             _claim(roles.labels, key, table, column)
         elif not name_fits(key, ignore):

@@ -1,6 +1,5 @@
 """A table of cells under a header, whichever format it came in."""
 
-import re
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
@@ -11,7 +10,7 @@ import pyarrow.compute as pc
 
 from biols.dataset import MAX_MAGNITUDE, check_size, name_key
 from biols.errors import InputError
-from biols.files.numerals import NUMBER, Numerals, decimal_mark, read_numerals
+from biols.files.numerals import Numerals, decimal_mark, is_number, read_numerals
 from biols.files.writing import FORMULA_STARTS
 
 MAX_COLUMNS = 100_000
@@ -20,8 +19,6 @@ HEADER_WITHIN = 500
 
 HeaderTest = Callable[[list[str]], bool]
 """Given the `name_key` of each of a row's cells, says whether that row is surely the header."""
-
-is_number = re.compile(NUMBER).fullmatch
 
 
 @dataclass(frozen=True)
@@ -40,10 +37,9 @@ class Table:
         cls, header: Sequence[str], columns: Iterable[pa.Array], rows: np.ndarray, *, usual_mark: str = "."
     ) -> "Table":
         """Trim the cells; drop empty rows, repeats of the header, and columns with neither name nor content."""
-        trimmed = (pc.utf8_trim_whitespace(cells) if pa.types.is_string(cells.type) else cells for cells in columns)
         kept = [
             (_unescaped(" ".join(name.replace("\ufeff", "").split())), cells)
-            for name, cells in zip(header, trimmed, strict=True)
+            for name, cells in zip(header, map(_trimmed, columns), strict=True)
             if name.strip() or not _blank(cells).all()
         ]
         table = cls(tuple(name for name, _ in kept), tuple(cells for _, cells in kept), rows, usual_mark)
@@ -141,6 +137,17 @@ def find_header(rows: Sequence[Sequence[str]], is_header: HeaderTest) -> tuple[i
 
 def no_header() -> InputError:
     return InputError("No header was found. The table needs a row of column names above its data.")
+
+
+def is_bare(cells: pa.Array) -> bool:
+    """Surely without white space, as numbers are. This is far faster than trimming or searching the cells."""
+    if not pa.types.is_string(cells.type) or (text := cells.buffers()[2]) is None:
+        return True
+    return bool(np.frombuffer(text, np.int8).min(initial=127) > ord(" "))  # bytes outside ASCII are negative
+
+
+def _trimmed(cells: pa.Array) -> pa.Array:
+    return cells if is_bare(cells) else pc.utf8_trim_whitespace(cells)
 
 
 def _blank(cells: pa.Array) -> np.ndarray:

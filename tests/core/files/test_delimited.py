@@ -2,6 +2,8 @@ import re
 from pathlib import Path
 
 import numpy as np
+import pyarrow as pa
+import pyarrow.csv
 import pytest
 
 from biols.errors import InputError
@@ -17,6 +19,12 @@ s4,e2,0.5,4,,
 """
 HEADER, BODY = CLEAN.split("\n", 1)
 GERMAN = CLEAN.translate(str.maketrans(",.", ";,"))
+
+
+def wide(text):
+    return "".join(chr(ord(character) + 0xFEE0) for character in text)
+
+
 FORMS = {
     "semicolons": CLEAN.replace(",", ";"),
     "decimal commas": GERMAN,
@@ -39,6 +47,9 @@ FORMS = {
     "trailing separators on rows only": HEADER + "\n" + BODY.replace("\n", ",,\n"),
     "trimmed rows": re.sub(",+\n", "\n", CLEAN),
     "minus signs": CLEAN.replace(",-", ",\N{MINUS SIGN}"),
+    "full-width digits": CLEAN.replace("12.125", wide("12.125")).replace("-2.25", wide("-2.25")),
+    "full-width digits and decimal commas": GERMAN.replace("1234,5", wide("1234,5")),
+    "full-width brackets": CLEAN.replace("(", wide("(")).replace(")", wide(")")),
     "NA for left alone": CLEAN.replace(",\n", ",NA\n"),
     "label in another case": CLEAN.replace("s2,e1", "s2,E1"),
     "rows not yet measured": CLEAN + "s5,e2,,,,7\n",
@@ -77,6 +88,8 @@ def test_a_title_above_a_table_with_no_special_column(read_text):
         (CLEAN.replace("0.5,4", "NaN,4"), "row 5, column 'ir_1': 'NaN' is a missing value"),
         (CLEAN.replace("0.5,4", "inf,4"), "row 5, column 'ir_1': 'inf' is infinite"),
         (CLEAN.replace("12.125", "<LOD"), "row 3, column 'ir_2': '<LOD' is not a number"),
+        (CLEAN.replace("12.125", wide("10") + "²"), "row 3, column 'ir_2': '.*²' is not a number"),
+        (GERMAN.replace("-2,25", '"2\n3"'), r"row 3, column 'do\(red\)': '2\\n3' is not a number"),
         (CLEAN.replace("1.5,", "#N/A,"), r"row 2, column 'do\(red\)': '#N/A' is not a number"),
         (CLEAN.replace("1234.5", '"1,234"'), "row 2, column 'ir_2': '1,234' is ambiguous"),
         (GERMAN.replace("1234,5", "1.234"), "row 2, column 'ir_2': '1.234' is ambiguous"),
@@ -101,6 +114,27 @@ def test_refusals_name_the_file_and_the_place(text, message, read_text):
 def test_other_encodings_are_named(encoding, read_text):
     with pytest.raises(InputError, match="CSV UTF-8"):
         read_text(CLEAN.replace("s4", "µ4"), encoding=encoding)
+
+
+@pytest.mark.parametrize("last_row", ["1,2,µ\n", "1,µ\n"], ids=["whole", "short"])
+def test_another_encoding_is_named_wherever_it_shows(last_row, read_text):
+    with pytest.raises(InputError, match="CSV UTF-8"):
+        read_text("do(a),y,note\n" + "1.5,2.5,dry\n" * 50_000 + last_row, encoding="cp1252")
+
+
+def test_a_fault_is_not_blamed_on_the_encoding_for_its_words(read_text, monkeypatch):
+    def fail(*_):
+        raise pa.ArrowInvalid("no end to the cell 'Lutfi'")
+
+    monkeypatch.setattr(pyarrow.csv, "open_csv", fail)
+    with pytest.raises(InputError, match="not a readable CSV file"):
+        read_text(CLEAN)
+
+
+def test_full_width_names_match_their_narrow_spelling(read_text):
+    text = f"{wide('DO(a)')},{wide('y(1)')},targets\n1,0.5,{wide('b+c')}\n"
+    data = read_text(text, variables=["a", "b", "c"], columns=["y(1)"])
+    assert data.columns == ("y(1)",) and data.values[0, 0] == 1 and data.targets.all()
 
 
 @pytest.mark.skipif(not SACHS.exists(), reason="the Sachs data is not beside this checkout")
