@@ -12,6 +12,7 @@ from torch.distributions import constraints
 
 from biols.inference.collapsed.scores import PRIOR_ROWS
 from biols.inference.collapsed.slab import log_acceptance, log_normaliser
+from biols.inference.randomness import PYRO_LOCK
 
 INTERCEPT_SPREAD = 1e4
 """In noise deviations: flat for every purpose, which is how the collapsed scores treat it."""
@@ -73,7 +74,7 @@ def draw_readout(expected: Tensor, deviation: Tensor, x: Tensor | None = None) -
 
 def negative_elbo(model: Callable[..., object], guide: Callable[..., object], *arguments: object) -> Tensor:
     """One draw's estimate, for a reparameterised guide. `Trace_ELBO` makes the host wait for a GPU at each site."""
-    with pyro.validation_enabled(False):
+    with PYRO_LOCK, pyro.validation_enabled(False):
         guided = poutine.trace(guide).get_trace(*arguments)
         modelled = poutine.trace(poutine.replay(model, guided)).get_trace(*arguments)
         return cast(Tensor, guided.log_prob_sum() - modelled.log_prob_sum())

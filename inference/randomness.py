@@ -1,10 +1,14 @@
 """Seeded draws on one device."""
 
+import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
 
 import torch
 from torch import Tensor
+
+PYRO_LOCK = threading.RLock()
+"""Held while a Pyro program runs: Pyro's stack of handlers and torch's global generator are shared by all threads."""
 
 
 class Randomness:
@@ -39,6 +43,6 @@ class Randomness:
 def seeded(seed: int, device: torch.device) -> Iterator[None]:
     """Pyro draws from torch's global generator, so borrow it and put it back."""
     on_gpu = device.type == "cuda"
-    with torch.random.fork_rng(devices=[device] if on_gpu else []):
+    with PYRO_LOCK, torch.random.fork_rng(devices=[device] if on_gpu else []):
         (torch.cuda.manual_seed if on_gpu else torch.default_generator.manual_seed)(seed)
         yield

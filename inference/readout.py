@@ -11,6 +11,11 @@ class Readout(torch.nn.Module):
     kind: str
     arguments: dict[str, object]
 
+    @property
+    def curved(self) -> bool:
+        """Whether it is nonlinear, and so needs set values that are spread out, not just a range's ends."""
+        return False
+
     def encode(self, x: torch.Tensor) -> torch.Tensor:
         """`(n, ...)` readouts of any dtype to `(n, k)` float64 features."""
         raise NotImplementedError

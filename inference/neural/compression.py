@@ -27,7 +27,7 @@ class Compression(torch.nn.Module):
         self.shape = shape
         self.register_buffer("origin", torch.zeros(shape, dtype=torch.float64))
         self.register_buffer("unit", torch.zeros(shape, dtype=torch.float64))
-        self.register_buffer("basis", torch.zeros(self._flat_size(), codes))
+        self.register_buffer("basis", torch.zeros(self._flat_size(), codes, dtype=torch.float32))
 
     def fit(self, x: Tensor, rows: Tensor) -> None:
         """Directions in which `x` does not vary are dropped, so the code may come out shorter."""
@@ -77,7 +77,7 @@ class ConvolutionalCompression(Compression):
         self.grid = [math.ceil(side / patch) for side, patch in zip(shape[:2], self.patch, strict=True)]
         self.channels = min(MOST_FILTERS, shape[2] * math.prod(self.patch))
         super().__init__(shape, codes)
-        self.register_buffer("filters", torch.zeros(self.channels, shape[2], *self.patch))
+        self.register_buffer("filters", torch.zeros(self.channels, shape[2], *self.patch, dtype=torch.float32))
 
     def _flat_size(self) -> int:
         return self.channels * math.prod(self.grid)

@@ -22,10 +22,10 @@ class Decoder(torch.nn.Module):
     def __init__(self, latents: int, width: int, codes: int) -> None:
         super().__init__()
         self.width = width
-        self.register_buffer("first", torch.zeros(latents + 1, width))
-        self.register_buffer("second", torch.zeros(width + 1, width))
-        self.register_buffer("last", torch.zeros(width + latents + 1, codes))
-        self.register_buffer("whitener", torch.eye(codes))
+        self.register_buffer("first", torch.zeros(latents + 1, width, dtype=torch.float32))
+        self.register_buffer("second", torch.zeros(width + 1, width, dtype=torch.float32))
+        self.register_buffer("last", torch.zeros(width + latents + 1, codes, dtype=torch.float32))
+        self.register_buffer("whitener", torch.eye(codes, dtype=torch.float32))
 
     def randomise(self, random: Randomness) -> None:
         for matrix, gain in ((self.first, 1.0), (self.second, 1.0), (self.last, 0.1)):

@@ -51,12 +51,12 @@ class MlpReadout(Readout):
         for name in ("centre", "unit"):
             self.register_buffer(name, torch.zeros(latents, dtype=torch.float64))
         for name, value in {"actuator": 1.0, "low": -torch.inf, "high": torch.inf, "margin": 0.0}.items():
-            self.register_buffer(name, torch.full((latents,), value))
+            self.register_buffer(name, torch.full((latents,), value, dtype=torch.float32))
         for name in ("labelled", "ranged"):
             self.register_buffer(name, torch.zeros(latents, dtype=torch.bool))
         self.register_buffer("guided", torch.tensor(False))
-        self.register_buffer("resting", torch.zeros(latents + 2, latents))
-        self.register_buffer("known", torch.zeros(rows, latents))
+        self.register_buffer("resting", torch.zeros(latents + 2, latents, dtype=torch.float32))
+        self.register_buffer("known", torch.zeros(rows, latents, dtype=torch.float32))
         self.register_buffer("noise", torch.zeros(shape, dtype=torch.float64))
 
     @property
@@ -67,7 +67,7 @@ class MlpReadout(Readout):
 
     @property
     def curved(self) -> bool:
-        """Whether the decoder has hidden layers. They need set values that are spread out, not just a range's ends."""
+        """Whether the decoder has hidden layers."""
         return self.decoder.width > 0
 
     def encode(self, x: Tensor) -> Tensor:

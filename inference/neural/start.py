@@ -38,7 +38,7 @@ def _ridge(design: Tensor, wanted: Tensor) -> tuple[Tensor, Tensor]:
     """Slopes, and the share of `wanted` that they miss in new rows, at the ridge that cross-validation prefers."""
     squares, directions = torch.linalg.eigh((design.T @ design).double())
     along = (wanted @ design).double() @ directions
-    ridges = squares.mean() * torch.logspace(-4, 2, 13).to(squares)[:, None]
+    ridges = squares.mean() * torch.logspace(-4, 2, 13, dtype=torch.float32).to(squares)[:, None]
     slopes = (along / (squares + ridges)) @ directions.T
     freedom = (1 - (squares / (squares + ridges)).sum(1) / len(design)).clamp(min=0.05)
     missed = (slopes.float() @ design.T - wanted).square().sum(1) / wanted.square().sum().clamp(min=1e-12)

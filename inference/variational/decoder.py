@@ -2,6 +2,7 @@
 
 import itertools
 import math
+from functools import partial
 
 import torch
 from torch import Tensor, nn
@@ -35,6 +36,10 @@ class DecoderReadout(Readout):
             self.register_buffer(name, torch.zeros(shape, dtype=torch.float64))
         self.network = Decoder(variables, size)
 
+    @property
+    def curved(self) -> bool:
+        return self.encoder.curved
+
     def encode(self, x: Tensor) -> Tensor:
         return affine(self.encoder.encode(x), self.to_latents)
 
@@ -50,10 +55,11 @@ class Decoder(nn.Module):
 
     def __init__(self, variables: int, size: int) -> None:
         super().__init__()
+        zeros = partial(torch.zeros, dtype=torch.float32)
         sizes = list(itertools.pairwise((variables, *WIDTHS, size)))
-        self.weights = nn.ParameterList(torch.zeros(outputs, inputs) for inputs, outputs in sizes)
-        self.biases = nn.ParameterList(torch.zeros(outputs) for _, outputs in sizes)
-        self.log_deviation = nn.Parameter(torch.zeros(size))
+        self.weights = nn.ParameterList(zeros(outputs, inputs) for inputs, outputs in sizes)
+        self.biases = nn.ParameterList(zeros(outputs) for _, outputs in sizes)
+        self.log_deviation = nn.Parameter(zeros(size))
 
     def randomise(self) -> None:
         for weight in self.weights:

@@ -140,9 +140,9 @@ class Perceptrons(Likelihood):
         self.z, self.shares = z.float(), shares.float()
         self.count, d = z.shape
         self.width = d * HIDDEN
-        self.first = nn.Parameter(torch.randn(d, d, HIDDEN, device=z.device) / d**0.5)
+        self.first = nn.Parameter(self.z.new_empty(d, d, HIDDEN).normal_() / d**0.5)
         """`[source, child, unit]`."""
-        self.first_bias = nn.Parameter(torch.randn(d, HIDDEN, device=z.device))
+        self.first_bias = nn.Parameter(self.z.new_empty(d, HIDDEN).normal_())
         self.second = nn.Parameter(self.z.new_zeros(d, HIDDEN))
         self.second_bias = nn.Parameter(self.z.new_zeros(d))
         self.log_noise = nn.Parameter(self.z.new_zeros(d))

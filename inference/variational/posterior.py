@@ -4,8 +4,8 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
-import pyro.distributions as dist
 import torch
+from pyro import distributions as dist  # through the package, so that two threads' first imports take turns
 from torch import Tensor
 
 from biols.dataset import Dataset
