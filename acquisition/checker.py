@@ -9,10 +9,12 @@ import torch
 
 from biols.acquisition.contract import Acquisition, choose
 from biols.acquisition.designs import Snapping
+from biols.acquisition.stand_in import STAND_IN, StandInGpu
 from biols.acquisition.validation import valid_scores
 from biols.dataset import Dataset, default_names
 from biols.design import Design, DesignSpace, Experiment, Limits
 from biols.errors import InputError
+from biols.plugins import place_of, refusing_exit
 from biols.scm import SCM
 from biols.settings import PosteriorSettings
 
@@ -28,8 +30,9 @@ EXAMPLE_SPACE = DesignSpace(
 QUICK = PosteriorSettings(readout="linear", chains=4, tolerance=0.5)
 
 
+@refusing_exit()
 def check_acquisition(acquisition: Acquisition, space: DesignSpace = EXAMPLE_SPACE) -> None:
-    """Ask for designs on a made-up system: with no data, with data, and with an experiment pending.
+    """Ask for designs on a made-up system: with no data, with data, and with an experiment pending; then as on a GPU.
 
     Raises on the first fault. Pass your campaign's `space` if the acquisition names its variables.
     """
@@ -40,8 +43,9 @@ def check_acquisition(acquisition: Acquisition, space: DesignSpace = EXAMPLE_SPA
     data = _example_data(space)
     prior, posterior = (fit(rows, settings=QUICK, limits=space.limits) for rows in (Dataset.empty(space.names), data))
     pending = [Experiment("pending", space.names, data.values[-space.samples :])]
+    situations = [(prior, []), (posterior, []), (posterior, pending)]
     unused, used = acquisition, copy.deepcopy(acquisition)
-    for state, waiting in ((prior, []), (posterior, []), (posterior, pending)):
+    for state, waiting in situations:
         first = _choose(used, state, space, waiting)
         again = _choose(copy.deepcopy(unused), state, space, waiting)
         if not all(map(np.array_equal, dataclasses.astuple(first), dataclasses.astuple(again))):
@@ -51,6 +55,8 @@ def check_acquisition(acquisition: Acquisition, space: DesignSpace = EXAMPLE_SPA
             )
     if type(used).score is not Acquisition.score:
         _check_scores_stand_alone(used, posterior, space)
+    for state, waiting in situations:
+        _check_on_a_gpu(copy.deepcopy(unused), state, space, waiting)
 
 
 def _choose(acquisition: Acquisition, posterior: "Posterior", space: DesignSpace, pending: list[Experiment]) -> Design:
@@ -79,6 +85,21 @@ def _check_scores_stand_alone(acquisition: Acquisition, posterior: "Posterior", 
             f"{type(acquisition).__name__}.score gives a design a score that depends on the others in its batch. "
             "Is it normalised or ranked over designs?"
         )
+
+
+def _check_on_a_gpu(
+    acquisition: Acquisition, posterior: "Posterior", space: DesignSpace, pending: list[Experiment]
+) -> None:
+    """The same call has passed on the CPU, so whatever fails here is a matter of devices."""
+    stored = posterior.to_bytes()
+    with StandInGpu():
+        moved = type(posterior).from_bytes(stored, STAND_IN)
+        try:
+            choose(acquisition, moved, space, pending=pending, rng=np.random.default_rng(0))
+        except (TypeError, RuntimeError) as error:
+            raise InputError(
+                f"{type(acquisition).__name__} would fail on a GPU ({place_of(error)}): {error}."
+            ) from error
 
 
 def _example_data(space: DesignSpace) -> Dataset:

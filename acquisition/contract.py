@@ -14,6 +14,7 @@ from biols.acquisition.search import ANY_VALUES, THOROUGH, Search
 from biols.acquisition.validation import check_best_score, valid_design, valid_scores
 from biols.design import Design, DesignSpace, Experiment
 from biols.errors import InputError
+from biols.plugins import refusing_exit
 
 if TYPE_CHECKING:
     from biols.inference import Posterior
@@ -68,6 +69,7 @@ class Acquisition:
         return dataclasses.replace(design, reason=self.explain(posterior, snapping.of_design(design)))
 
 
+@refusing_exit()
 def choose(
     acquisition: Acquisition,
     posterior: "Posterior",

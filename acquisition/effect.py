@@ -13,8 +13,8 @@ from biols.acquisition.reasons import leading_edges
 from biols.acquisition.response import total_effects
 from biols.acquisition.search import QUICK
 from biols.acquisition.unidentified import identified
-from biols.acquisition.validation import variable_index
 from biols.acquisition.visibility import Visibility
+from biols.dataset import variable_index
 from biols.design import DesignSpace
 from biols.errors import InputError
 from biols.inference.devices import eye
@@ -40,8 +40,10 @@ class Effect(AfterOpening):
         self.target, self.source = target, source
 
     def check(self, space: DesignSpace) -> None:
-        self.target_index = variable_index(self.target, space, "target")
-        self.source_index = None if self.source is None else variable_index(self.source, space, "source")
+        self.target_index = variable_index(self.target, space.names, "acquisition.options.target")
+        self.source_index = (
+            None if self.source is None else variable_index(self.source, space.names, "acquisition.options.source")
+        )
 
     def prepare(self, posterior: "Posterior", space: DesignSpace) -> None:
         known = identified(posterior)

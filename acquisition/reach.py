@@ -10,7 +10,7 @@ from biols.acquisition.designs import Designs
 from biols.acquisition.opening import AfterOpening
 from biols.acquisition.reasons import listed
 from biols.acquisition.response import Response, spread_draws
-from biols.acquisition.validation import variable_index
+from biols.dataset import variable_index
 from biols.design import DesignSpace
 from biols.inference.devices import eye
 
@@ -32,7 +32,7 @@ class Reach(AfterOpening):
         self.values = values
 
     def check(self, space: DesignSpace) -> None:
-        self.goals = [variable_index(name, space, "values") for name in self.values]
+        self.goals = [variable_index(name, space.names, "acquisition.options.values") for name in self.values]
 
     def prepare(self, posterior: "Posterior", space: DesignSpace) -> None:
         self.wanted = posterior.scale.new_tensor(list(self.values.values()))

@@ -15,7 +15,7 @@ from biols.acquisition.effect import Effect
 from biols.acquisition.information_gain import InformationGain
 from biols.acquisition.reach import Reach
 from biols.errors import InputError, suggestion
-from biols.plugins import load_plugin
+from biols.plugins import load_plugin, refusing_exit
 
 BUILTINS: dict[str, type[Acquisition]] = {
     "information_gain": InformationGain,
@@ -44,7 +44,8 @@ def make_acquisition(kind: str, options: Mapping[str, Any] | None = None, *, bas
         hint = suggestion(unknown[0], signature.parameters) if signature.parameters else "It takes none."
         raise InputError(f"The acquisition {kind!r} has no option {unknown[0]!r}. {hint}") from error
     try:
-        return plugin(**options)
+        with refusing_exit():
+            return plugin(**options)
     except ValidationError as error:
         problems = error.errors()
         option = problems[0]["loc"][0]

@@ -1,11 +1,14 @@
 """Checks on what an acquisition is given and returns, with messages that name the likely cause."""
 
+import reprlib
+from contextlib import suppress
+
 import numpy as np
 import torch
 
 from biols.acquisition.designs import Designs
 from biols.design import Design, DesignSpace
-from biols.errors import InputError, suggestion
+from biols.errors import InputError
 
 FARTHEST_MEAN = 6
 """A Gaussian this many deviations outside the range has no value inside it."""
@@ -15,9 +18,14 @@ def valid_scores(name: str, scores: object, designs: Designs) -> torch.Tensor:
     """What `name.score` returned, as a `(c,)` float64 tensor that keeps its gradient."""
     if not isinstance(scores, torch.Tensor | np.ndarray | list | tuple | float | int | np.number):
         raise InputError(f"{name}.score returned {type(scores).__name__}, not an array. Is a return statement missing?")
+    if not _holds_numbers(scores):
+        raise InputError(f"{name}.score must return one real number for each design, not {reprlib.repr(scores)}.")
     if isinstance(scores, np.ndarray):
-        scores = scores.copy()  # torch refuses negative strides and warns of read-only arrays
-    found = torch.as_tensor(scores, dtype=torch.float64, device=designs.mean.device)
+        scores = scores.astype(np.float64, order="C")  # torch refuses negative strides and warns of read-only arrays
+    try:
+        found = torch.as_tensor(scores, dtype=torch.float64, device=designs.mean.device)
+    except (TypeError, ValueError) as error:
+        raise InputError(f"{name}.score must return one real number for each design: {error}.") from error
     if found.shape != (len(designs),):
         causes = {0: "Was it summed over designs too?", 1: "Was it summed over designs instead of variables?"}
         cause = causes.get(found.ndim, "Sum or average over variables and draws.")
@@ -40,8 +48,7 @@ def valid_design(name: str, design: object, space: DesignSpace) -> Design:
     """What `name.propose` returned, in numpy, with zeros off the targets."""
     if not isinstance(design, Design):
         raise InputError(f"{name}.propose returned {type(design).__name__}; expected Design(targets, mean, deviation).")
-    parts = {field: getattr(design, field) for field in ("targets", "mean", "deviation")}
-    arrays = {field: np.array(part.tolist() if torch.is_tensor(part) else part) for field, part in parts.items()}
+    arrays = {field: _numbers(name, field, getattr(design, field)) for field in ("targets", "mean", "deviation")}
     for field, array in arrays.items():
         if array.shape != (len(space.names),):
             raise InputError(
@@ -68,9 +75,16 @@ def valid_design(name: str, design: object, space: DesignSpace) -> Design:
     return Design(targets, mean, deviation, str(design.reason) or f"{name} proposed it.")
 
 
-def variable_index(name: str, space: DesignSpace, option: str) -> int:
-    """The position of the variable that an acquisition's option names, in any letter case."""
-    folded = [known.casefold() for known in space.names]
-    if name.casefold() not in folded:
-        raise InputError(f"acquisition.options.{option}: unknown variable {name!r}. {suggestion(name, space.names)}")
-    return folded.index(name.casefold())
+def _holds_numbers(given: object) -> bool:
+    if isinstance(given, torch.Tensor):
+        return not given.is_complex()
+    if isinstance(given, list | tuple):
+        return all(map(_holds_numbers, given))
+    return np.asarray(given).dtype.kind in "buif"
+
+
+def _numbers(name: str, field: str, given: object) -> np.ndarray:
+    if _holds_numbers(given):
+        with suppress(ValueError):  # lists of uneven lengths
+            return np.array(given.tolist() if isinstance(given, torch.Tensor) else given)
+    raise InputError(f"{name}.propose returned {field} = {reprlib.repr(given)}; expected a number for every variable.")

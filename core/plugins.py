@@ -1,11 +1,14 @@
-"""Finding the class that a `kind` key names."""
+"""Finding the class that a `kind` key names, and running its code."""
 
 import hashlib
 import importlib.metadata
+import signal
 import sys
-from collections.abc import Mapping
+import traceback
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
 from pathlib import Path
-from types import ModuleType
+from types import FrameType, ModuleType
 
 from biols.errors import InputError, suggestion
 
@@ -29,6 +32,35 @@ def file_reference(kind: str, base_dir: Path | str = ".") -> tuple[Path, str] | 
     return ((Path(base_dir) / Path(file).expanduser()).resolve(), name) if file.endswith(".py") else None
 
 
+@contextmanager
+def refusing_exit() -> Iterator[None]:
+    """Raise `InputError` for a plug-in's `sys.exit`, which would end unfinished work as if it had succeeded.
+
+    An exit from a signal's handler goes through: it only interrupted the plug-in.
+    """
+    try:
+        yield
+    except SystemExit as ended:
+        handlers = [getattr(signal.getsignal(number), "__code__", None) for number in signal.valid_signals()]
+        if any(frame.f_code in handlers for frame, _ in traceback.walk_tb(ended.__traceback__)):
+            raise
+        call = f"sys.exit({'' if ended.code is None else repr(ended.code)})"
+        raise InputError(f"A plug-in called {call} ({place_of(ended)}). It must return, or raise an error.") from ended
+
+
+def place_of(error: BaseException) -> str:
+    """Where the error arose; in the plug-in's own code, if it passed through any."""
+    frames = list(traceback.walk_tb(error.__traceback__))
+    own = [(frame, line) for frame, line in frames if not _is_library(frame)]
+    frame, line = (own or frames)[-1]
+    return f"{Path(frame.f_code.co_filename).name}, line {line}"
+
+
+def _is_library(frame: FrameType) -> bool:
+    package = frame.f_globals.get("__name__", "").partition(".")[0]
+    return package in {"biols", "numpy", "scipy", "torch", *sys.stdlib_module_names}
+
+
 def _from_entry_point(kind: str, group: str, builtins: Mapping[str, type]) -> object:
     installed = importlib.metadata.entry_points(group=group)
     if kind not in installed.names:
@@ -37,7 +69,8 @@ def _from_entry_point(kind: str, group: str, builtins: Mapping[str, type]) -> ob
             f"Unknown {group.removeprefix('biols.').removesuffix('s')} {kind!r}. {suggestion(kind, known)}"
         )
     try:
-        return installed[kind].load()
+        with refusing_exit():
+            return installed[kind].load()
     except Exception as error:
         raise InputError(f"The plug-in {kind!r} failed to load: {type(error).__name__}: {error}") from error
 
@@ -64,7 +97,8 @@ def _import_file(path: Path) -> ModuleType:
     module = sys.modules[name] = ModuleType(name)
     module.__file__ = str(path)
     try:
-        exec(compile(source, path, "exec"), vars(module))  # cached bytecode would miss an edit within one second
+        with refusing_exit():
+            exec(compile(source, path, "exec"), vars(module))  # cached bytecode would miss an edit within one second
     except Exception as error:
         del sys.modules[name]
         raise InputError(f"The plug-in file {path} failed to load: {type(error).__name__}: {error}") from error

@@ -1,4 +1,6 @@
 import itertools
+import sys
+from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
@@ -6,6 +8,8 @@ import torch
 
 from biols.acquisition import Acquisition, Design, check_acquisition, make_acquisition
 from biols.acquisition.registry import BUILTINS
+from biols.acquisition.search import QUICK
+from biols.acquisition.stand_in import STAND_IN, StandInGpu
 from biols.errors import InputError
 
 OPTIONS = {"effect": {"target": "z2"}, "reach": {"values": {"z2": 3}}, "bald": {"draws": 6}}
@@ -13,7 +17,8 @@ FIRST, ZEROS = np.arange(5) == 0, np.zeros(5)
 
 
 def scoring(score):
-    return type("Broken", (Acquisition,), {"score": lambda self, posterior, designs: score(posterior, designs)})()
+    members = {"score": lambda self, posterior, designs: score(posterior, designs), "effort": QUICK}
+    return type("Broken", (Acquisition,), members)()
 
 
 def proposing(propose):
@@ -50,6 +55,21 @@ BROKEN = [
     (proposing(lambda self: Design(FIRST, ZEROS, ZEROS - 1)), "deviation at least 0"),
     (proposing(lambda self: Design(FIRST, ZEROS + next(unseeded) / 100, ZEROS)), "from self.rng"),
     (Counting(), "keep nothing between rounds"),
+    (scoring(lambda p, d: ["high"] * len(d)), r"one real number for each design, not \['high'\]"),
+    (scoring(lambda p, d: np.full(len(d), "1.5")), r"one real number for each design, not array"),
+    (scoring(lambda p, d: [None] * len(d)), r"one real number for each design, not \[None\]"),
+    (scoring(lambda p, d: d.cost * 1j), "one real number for each design, not tensor"),
+    (scoring(lambda p, d: [[1.0], [1.0, 2.0]]), "one real number for each design: "),
+    (proposing(lambda self: Design(FIRST, ["low"] * 5, ZEROS)), r"mean = \['low'"),
+    (proposing(lambda self: Design(FIRST, ZEROS, [[1], 2, 3, 4, 5])), "deviation = .* a number for every variable"),
+    (scoring(lambda p, d: sys.exit(0)), r"called sys.exit\(0\) \(test_checker.py, line"),
+    (scoring(lambda p, d: d.cost.numpy()), r"GPU \(test_checker.py, line \d+\).*Call .cpu\(\)"),
+    (scoring(lambda p, d: np.asarray(p.noise)[0, 0] * d.cost), "numpy cannot read"),
+    (scoring(lambda p, d: np.asarray(d.targets) @ ZEROS), "fail on a GPU.*numpy"),
+    (scoring(lambda p, d: (d.mean * torch.ones(5)).sum(1)), "mul is given tensors on the CPU and on the GPU"),
+    (scoring(lambda p, d: d.mean @ torch.from_numpy(ZEROS)), "matmul is given tensors on the CPU"),
+    (scoring(lambda p, d: d.cost.cpu() + d.cost), "add is given tensors on the CPU"),
+    (scoring(lambda p, d: torch.arange(5.0)[d.slots[:, 0]]), "getitem is given tensors on the CPU"),
 ]
 
 
@@ -70,3 +90,35 @@ def test_a_score_may_draw_from_its_generator():
             return self.rng.random(len(designs))
 
     assert check_acquisition(Noisy()) is None
+
+
+def through_a_module(posterior, designs):
+    layer = torch.nn.Linear(5, 1, dtype=torch.float64).to(designs.mean.device)
+    torch.nn.init.ones_(layer.weight), torch.nn.init.ones_(layer.bias)
+    return layer(designs.mean)[:, 0]
+
+
+PORTABLE = {
+    "cpu().numpy()": lambda p, d: d.mean.detach().cpu().numpy() @ p.noise.to("cpu").numpy()[0],
+    "force": lambda p, d: d.deviation.numpy(force=True).sum(1) * (1 + p.edge_probabilities().sum()),
+    "is_cuda": lambda p, d: (d.cost.cpu() if d.cost.is_cuda else d.cost).numpy(),
+    "moved": lambda p, d: d.mean @ torch.from_numpy(ZEROS).to(d.mean) + torch.ones(len(d), device=d.mean.device),
+    "cpu numbers and indices": lambda p, d: d.mean[:, torch.tensor([0, 2])].sum(1) * torch.tensor(2.0),
+    "list": lambda p, d: d.deviation.sum(1).tolist(),
+    "vmap": lambda p, d: torch.vmap(lambda mean: mean @ p.noise[0])(d.mean) + d.cost,
+    "module": through_a_module,
+}
+
+
+@pytest.mark.parametrize("name", PORTABLE)
+def test_what_a_gpu_allows_passes(name):
+    assert check_acquisition(scoring(PORTABLE[name])) is None
+
+
+def test_the_stand_in_gpu_binds_no_other_thread_and_no_later_code():
+    source = np.ones(2)
+    with StandInGpu(), ThreadPoolExecutor() as pool:
+        moved = torch.as_tensor(source, device=STAND_IN)
+        assert moved.is_cuda and not torch.as_tensor(source).is_cuda
+        assert pool.submit(lambda: moved.numpy().sum()).result() == 2
+    assert moved.is_cpu and moved.numpy().sum() == 2
