@@ -19,13 +19,17 @@ from biols.agent.store import Store
 from biols.environments.cluster import Cluster
 from biols.environments.shipping import pack
 from biols.errors import InputError
+from biols.memory import OutOfMemory, explaining_memory
+from biols.plugins import refusing_exit
 
 MAX_CAMPAIGNS = 100_000
+SHOWN_FAILURES = 3
 
 Outcome = tuple[int, list[Round] | None, str | None]
 """A job's position, and its rounds or else why it failed."""
 
 
+@refusing_exit()
 def compare(
     config: ConfigSource,
     arms: Sequence[str | Arm],
@@ -73,7 +77,8 @@ def compare(
     folder.write_curves(campaigns)
     if failures:
         tracking.finish(finished)
-        raise InputError(f"{len(failures)} of {total} campaigns failed; the others are kept. {failures[0]}")
+        heading = f"{len(failures)} of {total} campaigns failed; the others are kept."
+        raise InputError("\n  ".join([heading, *failures[:SHOWN_FAILURES]]))
     has_truth = all("eshd" in rounds[0] for rounds in done.values())
     comparison = Comparison(campaigns, "eshd" if has_truth else "expected_errors")
     folder.write_summary(comparison)
@@ -121,6 +126,11 @@ def _run(jobs: Sequence[Job], base: Config, workers: int | None) -> Generator[Ou
         return
     for index, job in enumerate(jobs):
         try:
-            yield index, job(), None
+            with explaining_memory(), refusing_exit():
+                rounds = job()
+        except (InputError, OutOfMemory) as error:
+            yield index, None, str(error)
         except Exception as error:
-            yield index, None, str(error) if isinstance(error, InputError) else f"{type(error).__name__}: {error}"
+            yield index, None, f"{type(error).__name__}: {error}"
+        else:
+            yield index, rounds, None

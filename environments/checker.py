@@ -1,8 +1,6 @@
 """Checks of an environment against its contract; each failure is an `InputError` that names the likely cause."""
 
 import math
-import traceback
-from pathlib import Path
 
 import numpy as np
 
@@ -11,11 +9,14 @@ from biols.design import Limits
 from biols.environments.base import Block, Environment, split
 from biols.environments.shipping import pack, unpack
 from biols.errors import InputError
+from biols.memory import SMALLER_QUERY, OutOfMemory, explaining_memory
+from biols.plugins import place_of, refusing_exit
 from biols.scm import SCM
 
 ROWS = 7
 
 
+@refusing_exit()
 def check_environment(environment: Environment) -> None:
     """Query the environment with nothing set, and with each variable across its range. Raises on the first fault."""
     check_declarations(environment)
@@ -50,10 +51,13 @@ def check_environment(environment: Environment) -> None:
     if not np.array_equal(first, query(unset, world=unpack(pack(environment)))):
         raise InputError(f"A copy of {name} answers differently. Does copying it lose part of its state?")
     z = environment.observe(unset, 1)[1]
-    if z is not None and (np.shape(z) != unset.shape or not np.isfinite(z).all()):
+    if z is not None and (
+        np.shape(z) != unset.shape or np.asarray(z).dtype.kind not in "buif" or not np.isfinite(z).all()
+    ):
         raise InputError(f"{name}.observe must return finite latents of shape {unset.shape}, not {np.shape(z)}.")
 
 
+@refusing_exit()
 def check_declarations(environment: Environment) -> None:
     """Check the attributes, without a query."""
     name = type(environment).__name__
@@ -79,12 +83,15 @@ def run_block(environment: Environment, block: Block) -> np.ndarray:
     """The block's readouts, checked."""
     method, n = f"{type(environment).__name__}.query", len(block.values)
     try:
-        answer = environment.query_block(block)
-        x = np.asarray(answer)
+        with explaining_memory(SMALLER_QUERY), refusing_exit():
+            answer = environment.query_block(block)
+            x = np.asarray(answer)
+    except OutOfMemory:
+        raise
+    except InputError as error:
+        raise InputError(f"{method} failed: {error}") from error
     except Exception as error:
-        frame = traceback.extract_tb(error.__traceback__)[-1]
-        place = f"{Path(frame.filename).name}, line {frame.lineno}"
-        raise InputError(f"{method} failed: {type(error).__name__}: {error} ({place})") from error
+        raise InputError(f"{method} failed: {type(error).__name__}: {error} ({place_of(error)})") from error
     if x.dtype.kind not in "buif":
         raise InputError(f"{method} must return an array of numbers, not {type(answer).__name__} of type {x.dtype}.")
     if not 2 <= x.ndim <= 4 or len(x) != n or not x.size:

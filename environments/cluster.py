@@ -9,12 +9,13 @@ import contextlib
 import importlib.util
 import os
 import pickle
-import subprocess
 import sys
 from collections.abc import Iterator
 from typing import IO, Any, cast
 
 from biols.errors import InputError
+from biols.memory import OutOfMemory
+from biols.processes import start_side_process
 
 
 class ClusterLost(InputError):
@@ -26,19 +27,14 @@ class Cluster:
         """Join the cluster at `address`, or start Ray here with this many CPUs (None for all)."""
         if importlib.util.find_spec("ray") is None:
             raise InputError('Ray is not installed. Install it, or set environment.host = "local".')
-        self._process = subprocess.Popen(
-            [sys.executable, "-P", "-m", "biols.environments.driver", address or "", str(cpus or 0)],
-            stdin=subprocess.PIPE,
-            stdout=subprocess.PIPE,
-            env=os.environ | {"PYTHONPATH": os.pathsep.join(sys.path)},
-            start_new_session=True,  # Ctrl-C reaches only the caller, which then closes the pipe
-        )
+        env = os.environ | {"PYTHONPATH": os.pathsep.join(sys.path)}
+        self._process = start_side_process("biols.environments.driver", address or "", str(cpus or 0), env=env)
         self._requests = cast(IO[bytes], self._process.stdin)
         self._answers = cast(IO[bytes], self._process.stdout)
 
     def send(self, method: str, *arguments: object) -> None:
         """Have the driver call a method of its `workers.Workers`."""
-        with contextlib.suppress(BrokenPipeError):  # `receive` reports why the driver ended
+        with contextlib.suppress(OSError):  # a broken pipe, EINVAL on Windows; `receive` says why the driver ended
             pickle.dump((method, arguments), self._requests)
             self._requests.flush()
 
@@ -49,13 +45,13 @@ class Cluster:
                 answer = pickle.load(self._answers)
             except (EOFError, pickle.UnpicklingError):
                 raise ClusterLost('Ray ended unexpectedly. Run again, or set environment.host = "local".') from None
-            if isinstance(answer, InputError):
+            if isinstance(answer, InputError | OutOfMemory):
                 raise answer
             yield answer
 
     def close(self) -> None:
         self._answers.close()
         self.send("end")  # a process that the caller forked would keep the pipe open
-        with contextlib.suppress(BrokenPipeError):
+        with contextlib.suppress(OSError):
             self._requests.close()
         self._process.wait()

@@ -1,7 +1,7 @@
 """The process that drives Ray for `cluster.Cluster`: it starts or joins Ray, serves requests, and cleans up."""
 
-import contextlib
 import logging
+import math
 import os
 import pickle
 import queue
@@ -12,17 +12,18 @@ import sys
 import tempfile
 import threading
 import traceback
-from collections.abc import Callable
 from typing import Any, BinaryIO, NoReturn
 from unittest import mock
 from urllib.parse import urlsplit
 
-import psutil
-
 from biols.errors import InputError
+from biols.memory import SMALLER_QUERY, OutOfMemory, explaining_memory
+from biols.processes import kill_descendants, take_pipes
 
-LONGEST_FOLDER = 43
-"""Ray's socket paths leave its temporary folder this many characters."""
+PREFIX = "biols-"
+LONGEST_FOLDER = {"win32": math.inf, "darwin": 39}.get(sys.platform, 43)
+"""The bytes that Ray's socket paths leave for its temporary folder. On Windows it uses no socket files."""
+SHORT_ROOTS = ("/tmp", "/var/tmp")
 
 SAFEGUARDS = {
     # Ray otherwise listens on every interface, and finds its own address by a route to a public DNS server.
@@ -36,23 +37,21 @@ SAFEGUARDS = {
 
 
 def main(address: str, cpus: int) -> NoReturn:
-    requests = os.fdopen(os.dup(0), "rb")
-    answers = os.fdopen(os.dup(1), "wb")
-    os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
-    os.dup2(2, 1)  # what Ray and plug-ins print must not enter the answers
+    requests, answers = take_pipes()
     os.environ.update(SAFEGUARDS, RAY_COLOR_PREFIX="0")
-    folder = tempfile.mkdtemp(
-        prefix="biols-", dir=None if len(tempfile.gettempdir()) + 15 <= LONGEST_FOLDER else "/tmp"
-    )
+    folder = tempfile.mkdtemp(prefix=PREFIX, dir=_temporary_root())
     inbox: queue.SimpleQueue[tuple[str, tuple[Any, ...]]] = queue.SimpleQueue()
     threading.Thread(target=_listen, args=(requests, inbox, folder), daemon=True).start()
 
     def answer(item: object) -> None:
-        pickle.dump(item, answers)
-        answers.flush()
+        try:
+            pickle.dump(item, answers)
+            answers.flush()
+        except OSError:  # the caller is gone
+            _end(folder)
 
     try:
-        try:
+        with explaining_memory(SMALLER_QUERY):
             _join(address) if address else _start(cpus or None, folder)
             from biols.environments.workers import Workers
 
@@ -60,15 +59,22 @@ def main(address: str, cpus: int) -> NoReturn:
             while True:
                 method, arguments = inbox.get()
                 getattr(workers, method)(*arguments)
-        except InputError as error:
-            answer(error)
-    except BrokenPipeError:
-        pass  # the caller is gone
+    except (InputError, OutOfMemory) as error:
+        answer(error)
     except Exception:
         if not _ending.locked():
             traceback.print_exc()
     finally:
         _end(folder)
+
+
+def _temporary_root() -> str:
+    """The user's temporary folder, or a shorter one where that leaves no room for Ray's sockets."""
+    usual = tempfile.gettempdir()
+    for root in (usual, *SHORT_ROOTS):
+        if len(os.fsencode(f"{root}/{PREFIX}12345678")) <= LONGEST_FOLDER and os.access(root, os.W_OK):
+            return root
+    return usual
 
 
 def _listen(requests: BinaryIO, inbox: queue.SimpleQueue, folder: str) -> NoReturn:
@@ -80,6 +86,11 @@ def _listen(requests: BinaryIO, inbox: queue.SimpleQueue, folder: str) -> NoRetu
 
 
 def _start(cpus: int | None, folder: str) -> None:
+    if len(os.fsencode(folder)) > LONGEST_FOLDER:
+        raise InputError(
+            f"The temporary folder {tempfile.gettempdir()} has too long a path for Ray's sockets. "
+            'Set TMPDIR to a shorter one, or environment.host = "local".'
+        )
     # Other users of this machine can reach loopback. With a token given, Ray writes none in the home folder.
     os.environ.update(RAY_AUTH_MODE="token", RAY_AUTH_TOKEN=secrets.token_hex(32))
     import ray
@@ -119,20 +130,9 @@ _ending = threading.Lock()
 def _end(folder: str) -> NoReturn:
     """Kill what this process started. Nothing in Ray is worth a graceful exit, and a hung actor would not make one."""
     _ending.acquire()
-    frozen: set[psutil.Process] = set()
-    while running := set(psutil.Process().children(recursive=True)) - frozen:  # frozen, they can start no others
-        _each(running, psutil.Process.suspend)
-        frozen |= running
-    _each(frozen, psutil.Process.kill)
-    psutil.wait_procs(psutil.Process().children(), timeout=5)
+    kill_descendants()
     shutil.rmtree(folder, ignore_errors=True)
     os._exit(0)
-
-
-def _each(processes: set[psutil.Process], action: Callable[[psutil.Process], None]) -> None:
-    for process in processes:
-        with contextlib.suppress(psutil.NoSuchProcess):
-            action(process)
 
 
 if __name__ == "__main__":

@@ -8,8 +8,10 @@ from types import ModuleType
 from typing import Any
 
 from biols.errors import InputError
+from biols.plugins import refusing_exit
 
 
+@refusing_exit()
 def pack(item: object) -> bytes:
     """A pickle that carries the code of a user's class along."""
     import cloudpickle  # a loop that runs in process does without it
@@ -29,6 +31,7 @@ def pack(item: object) -> bytes:
             cloudpickle.unregister_pickle_by_value(module)
 
 
+@refusing_exit()
 def unpack(packed: bytes) -> Any:
     return pickle.loads(packed)
 

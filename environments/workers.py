@@ -6,28 +6,43 @@ from typing import Any
 
 import numpy as np
 import ray
-from ray.exceptions import GetTimeoutError, RayActorError, RayError, RayTaskError
+from ray.exceptions import (
+    GetTimeoutError,
+    ObjectStoreFullError,
+    OutOfMemoryError,
+    RayActorError,
+    RayError,
+    RayTaskError,
+    WorkerCrashedError,
+)
 
 from biols.environments.base import Block
 from biols.environments.checker import run_block
 from biols.environments.shipping import unpack
 from biols.errors import InputError
+from biols.memory import SMALLER_FIT, SMALLER_QUERY, OutOfMemory, explaining_memory, out_of_memory
+from biols.plugins import refusing_exit
 
 ATTEMPTS = 3
 START_SECONDS = 120.0
 """The least time that an actor gets to import a plug-in's libraries, however short the timeout of a query."""
+SMALLER_JOBS = f"{SMALLER_FIT} or --workers"
+DIED = "died during a query"
+MAYBE_MEMORY = "If the system killed it for want of memory:"
 
 
 class EnvironmentActor:
     def load(self, packed: bytes) -> None:
-        self.environment = unpack(packed)
+        with explaining_memory(SMALLER_QUERY):
+            self.environment = unpack(packed)
 
     def query(self, block: Block) -> np.ndarray:
         return run_block(self.environment, block)
 
 
 def run_job(packed: bytes) -> Any:
-    return unpack(packed)()
+    with explaining_memory(SMALLER_JOBS), refusing_exit():
+        return unpack(packed)()
 
 
 class Workers:
@@ -59,7 +74,7 @@ class Workers:
             try:
                 self._answer((index, ray.get(done), None))
             except RayError as error:
-                self._answer((index, None, _describe(error)))
+                self._answer((index, None, str(_explain(error, SMALLER_JOBS))))
 
 
 class Pool:
@@ -85,7 +100,8 @@ class Pool:
             problems = [self._collect(actor, own, results) for actor, own in zip(actors, calls, strict=True)]
             failures = 0 if todo[0].index in results else failures + 1
             if failures == ATTEMPTS:
-                raise InputError(f"The environment's actor {problems[0]}, {ATTEMPTS} times in a row.")
+                hint = f" {MAYBE_MEMORY} {SMALLER_QUERY}." if problems[0] == DIED else ""
+                raise InputError(f"The environment's actor {problems[0]}, {ATTEMPTS} times in a row.{hint}")
         return [results[block.index] for block in blocks]
 
     def _grow(self, count: int) -> list[Any]:
@@ -101,14 +117,14 @@ class Pool:
             ray.get(self._loading[actor], timeout=max(self._timeout, START_SECONDS))
             for index, call in calls.items():
                 results[index] = ray.get(call, timeout=self._timeout)
-        except RayTaskError as error:
-            raise InputError(_describe(error)) from None
+        except (RayTaskError, OutOfMemoryError, ObjectStoreFullError) as error:
+            raise _explain(error, SMALLER_QUERY) from None
         except RayError as error:
             ray.kill(actor)  # cancelling does not stop a running method
             del self._loading[actor]
             if isinstance(error, GetTimeoutError):
                 return f"gave no answer within environment.timeout ({self._timeout:g} s)"
-            return "died during a query" if isinstance(error, RayActorError) else f"was lost ({type(error).__name__})"
+            return DIED if isinstance(error, RayActorError) else f"was lost ({type(error).__name__})"
         return None
 
 
@@ -117,6 +133,13 @@ def gpu_share(gpus: float, cpus: float) -> float:
     return math.floor(1e4 / min(8, math.ceil(cpus / gpus))) / 1e4 if gpus else 0  # Ray counts in ten-thousandths
 
 
-def _describe(error: RayError) -> str:
+def _explain(error: RayError, advice: str) -> InputError | OutOfMemory:
+    """`advice` says how to use less memory."""
     cause = error.cause if isinstance(error, RayTaskError) else error
-    return str(cause) if isinstance(cause, InputError) else f"A Ray worker failed: {type(cause).__name__}: {cause}"
+    if isinstance(cause, InputError | OutOfMemory):
+        return cause
+    if isinstance(cause, OutOfMemoryError | ObjectStoreFullError):  # Ray kills a worker before the system would
+        return out_of_memory(advice)
+    if isinstance(cause, WorkerCrashedError):
+        return InputError(f"Its Ray worker died, {ATTEMPTS + 1} times. {MAYBE_MEMORY} {advice}.")
+    return InputError(f"A Ray worker failed: {type(cause).__name__}: {cause}")

@@ -33,6 +33,18 @@ class Noting(Cover):
         compared_notes.add(self.notes)
         return super().propose(posterior, space)
 """
+FAILING = """
+import sys, torch
+from biols.acquisition import Acquisition
+
+class Leaving(Acquisition):
+    def propose(self, posterior, space):
+        sys.exit(0)
+
+class Greedy(Acquisition):
+    def propose(self, posterior, space):
+        torch.empty(2**55)
+"""
 NOTES = """
 def add(path):
     with path.open("a") as file:
@@ -102,12 +114,26 @@ def test_only_what_is_missing_or_edited_runs_again(tmp_path, noting):
 
 def test_a_failing_arm_is_named_and_loses_no_other(tmp_path, noting):
     (tmp_path / "broken").touch()
-    with pytest.raises(InputError, match=r"1 of 2 campaigns failed.*mine, seed 5.*out of ideas"):
+    with pytest.raises(InputError, match=r"1 of 2 campaigns failed.*\n  mine, seed 5.*out of ideas"):
         compare(CONFIG, [noting, "cover"], 1, tmp_path / "out")
     kept = read(tmp_path / "out/curves.csv")
     (tmp_path / "broken").unlink()
     compare(CONFIG, [noting, "cover"], 1, tmp_path / "out")
     assert read(tmp_path / "out/curves.csv")[2:] == kept
+
+
+@pytest.mark.parametrize("host", ["local", "ray"])
+def test_an_exit_or_a_lack_of_memory_fails_its_own_arm_only(tmp_path, host):
+    if host == "ray":
+        pytest.importorskip("ray")
+    (tmp_path / "failing.py").write_text(FAILING)
+    config = load_config(CONFIG, {"environment.host": host, "rounds": 1})
+    arms = [f"{name}={tmp_path}/failing.py:{name}" for name in ("Leaving", "Greedy")]
+    with pytest.raises(InputError, match="2 of 3 campaigns failed") as failure:
+        compare(config, [*arms, "cover"], 1, tmp_path / "out", workers=1)
+    assert "Leaving, seed 5: A plug-in called sys.exit(0) (failing.py, line 7)" in str(failure.value)
+    assert "Greedy, seed 5: The machine ran out of memory. Use fewer variables" in str(failure.value)
+    assert [row["arm"] for row in read(tmp_path / "out/curves.csv")] == ["cover"]
 
 
 @pytest.mark.parametrize(

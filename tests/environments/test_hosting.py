@@ -1,19 +1,22 @@
 """Real Ray actors. Starting Ray takes seconds, so the tests of one pool share it."""
 
 import ipaddress
+import math
 import os
 import signal
 import socket
 import subprocess
 import sys
+import tempfile
 import time
 from pathlib import Path
 
 import numpy as np
 import pytest
 
-from biols.environments import EnvironmentSettings, Host, host, make_environment
+from biols.environments import EnvironmentSettings, Host, driver, host, make_environment
 from biols.errors import InputError
+from biols.memory import OutOfMemory
 
 pytest.importorskip("ray")
 psutil = pytest.importorskip("psutil")
@@ -111,6 +114,42 @@ class TestOnePool:
         (folder / "fault").write_text("fault.write_text(code); os._exit(1)")
         with pytest.raises(InputError, match="died during a query, 3 times in a row"):
             pool.query(unset(5, 2), 4)
+
+    @pytest.mark.parametrize(
+        ("fault", "kind", "message"),
+        [
+            ("raise SystemExit(0)", InputError, r"Unreliable.query failed: A plug-in called sys.exit\(0\)"),
+            ("values.repeat(2**50)", OutOfMemory, "ran out of memory. Lower design.samples"),
+        ],
+    )
+    def test_an_exit_or_a_lack_of_memory_is_explained_as_it_is_in_process(
+        self, pool, folder, unset, fault, kind, message
+    ):
+        for hosted in (pool, Host(pool.environment)):
+            (folder / "fault").write_text(fault)
+            with pytest.raises(kind, match=message):
+                hosted.query(unset(5, 2), 4)
+
+
+@pytest.mark.parametrize(
+    ("usual", "longest", "expected"),
+    [
+        ("short", 43, "short"),
+        ("\N{SNOWMAN}" * 10, 43, "spare"),
+        ("long" * 9, 43, "spare"),
+        ("long" * 9, math.inf, "long" * 9),
+    ],
+)
+def test_rays_files_leave_the_temporary_folder_only_if_its_sockets_need_that(
+    tmp_path, monkeypatch, usual, longest, expected
+):
+    monkeypatch.chdir(tmp_path)
+    for name in (usual, "spare"):
+        Path(name).mkdir()
+    monkeypatch.setattr(tempfile, "tempdir", usual)
+    monkeypatch.setattr(driver, "LONGEST_FOLDER", longest)
+    monkeypatch.setattr(driver, "SHORT_ROOTS", ("absent", "spare"))
+    assert driver._temporary_root() == expected
 
 
 @pytest.mark.parametrize("number", [signal.SIGKILL, signal.SIGINT])
