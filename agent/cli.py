@@ -7,6 +7,7 @@ import os
 import signal
 import sys
 import traceback
+from collections.abc import Callable
 from importlib import metadata, resources
 from pathlib import Path
 from typing import Annotated, NoReturn
@@ -20,10 +21,11 @@ from biols.agent.status import SHOWN, summary
 from biols.agent.status import status as describe
 from biols.agent.stopping import CampaignFinished
 from biols.agent.store import RECORD, REPORT
-from biols.agent.tracking import serve_ui
-from biols.agent.tracking_process import RARE_COLLECTION
 from biols.agent.wording import counted, setting
 from biols.errors import InputError
+from biols.memory import OutOfMemory, explaining_memory
+from biols.plugins import refusing_exit
+from biols.processes import RARE_COLLECTION
 
 app = typer.Typer(add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False, rich_markup_mode=None)
 
@@ -35,6 +37,11 @@ Data = Annotated[list[Path], typer.Argument(metavar="DATA", help="CSV, TSV, xlsx
 Sets = Annotated[
     list[str] | None, typer.Option("--set", metavar="KEY=VALUE", help="Override a campaign key; may be repeated.")
 ]
+
+
+def _command(function: Callable[..., None]) -> Callable[..., None]:
+    """Any command may run a plug-in, whose exit must be told from typer's own."""
+    return app.command()(explaining_memory()(refusing_exit()(function)))
 
 
 def _show_version(wanted: bool) -> None:
@@ -50,7 +57,7 @@ def biols(
     """Which experiment to run next, when the causal variables are hidden behind vectors or images."""
 
 
-@app.command()
+@_command
 def run(out: Out, file: OptionalFile = None, sets: Sets = None) -> None:
     """Run a closed loop on a simulator.
 
@@ -70,7 +77,7 @@ def run(out: Out, file: OptionalFile = None, sets: Sets = None) -> None:
     print(f"Finished. {campaign.finished}\n{summary(campaign)}\nResults: {out}, starting with {out / REPORT}")
 
 
-@app.command()
+@_command
 def init(file: File, out: Out, sets: Sets = None) -> None:
     """Start a campaign for a lab, or any work done elsewhere."""
     existed = (out / RECORD).exists()
@@ -82,7 +89,7 @@ def init(file: File, out: Out, sets: Sets = None) -> None:
     )
 
 
-@app.command()
+@_command
 def ask(
     directory: Folder,
     count: Annotated[int, typer.Option(min=1, help="Top the pending experiments up to this many.")] = 1,
@@ -109,7 +116,7 @@ def ask(
         print(f"No more can be proposed. {campaign.finished}")
 
 
-@app.command()
+@_command
 def tell(directory: Folder, data: Data, sets: Sets = None) -> None:
     """Add results, asked for or not, and update the posterior."""
     campaign = Campaign.open(directory)
@@ -122,7 +129,7 @@ def tell(directory: Folder, data: Data, sets: Sets = None) -> None:
     _conclude(campaign)
 
 
-@app.command()
+@_command
 def withdraw(
     directory: Folder,
     id: Annotated[str, typer.Argument(metavar="ID", help="The experiment, as `biols status` lists it.")],
@@ -136,7 +143,7 @@ def withdraw(
         _conclude(campaign)
 
 
-@app.command()
+@_command
 def fit(
     data: Data,
     out: Out,
@@ -149,7 +156,7 @@ def fit(
     print(f"{summary(campaign)}\nResults: {out}, starting with {out / (REPORT if report else 'edges.csv')}")
 
 
-@app.command()
+@_command
 def configure(directory: Folder, file: OptionalFile = None, sets: Sets = None) -> None:
     """Change limits, priors, acquisition or stop rules."""
     if file is None and not sets:
@@ -161,7 +168,7 @@ def configure(directory: Folder, file: OptionalFile = None, sets: Sets = None) -
         print("The campaign already has these settings; nothing changed.")
 
 
-@app.command()
+@_command
 def compare(
     file: File,
     out: Out,
@@ -185,7 +192,7 @@ def compare(
     print(comparison)
 
 
-@app.command()
+@_command
 def status(
     directory: Folder,
     everything: Annotated[bool, typer.Option("--all", help="Cut no list short, and add the limits.")] = False,
@@ -194,16 +201,18 @@ def status(
     print(describe(Campaign.open(directory), shown=None if everything else SHOWN))
 
 
-@app.command()
+@_command
 def report(directory: Folder, sets: Sets = None) -> None:
     """Write the report and the results, and update MLflow."""
     print(f"Report: {directory / _open(directory, sets).report().name}")
 
 
-@app.command()
+@_command
 def ui(directory: Folder, port: Annotated[int, typer.Option(min=1, max=65535)] = 5000) -> None:
     """Serve MLflow's web interface, on this machine only."""
-    serve_ui(directory, port)
+    from biols.agent.ui import serve_ui
+
+    serve_ui(directory, port, lambda address: print(f"The runs are at {address}\nCtrl-C stops the server.", flush=True))
 
 
 def main() -> None:
@@ -223,6 +232,9 @@ def main() -> None:
         raise
     except InputError as error:
         _fail(str(error), 2)
+    except OutOfMemory as error:
+        place = error.__cause__ and _place_in_plugin(error.__cause__)
+        _fail(f"{error} {f'It happened in the plug-in, at {place}. ' if place else ''}No round is lost.", 1)
     except Exception as error:
         if place := _place_in_plugin(error):
             _fail(f"The plug-in failed at {place}: {type(error).__name__}: {error}\nNo round is lost.", 2)
@@ -261,7 +273,7 @@ def _outcome(before: ExperimentRecord, undo: bool) -> str:
     return "is cancelled" if before.state == "pending" else "is left out; its data is kept, and --undo takes it back in"
 
 
-def _place_in_plugin(error: Exception) -> str | None:
+def _place_in_plugin(error: BaseException) -> str | None:
     places = [
         f"{frame.f_code.co_filename}, line {line}"
         for frame, line in traceback.walk_tb(error.__traceback__)

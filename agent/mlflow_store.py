@@ -2,10 +2,8 @@
 
 import hashlib
 import sqlite3
-import time
 from collections.abc import Callable
 from contextlib import closing
-from functools import cache
 from pathlib import Path
 from typing import Any
 
@@ -18,57 +16,44 @@ from mlflow.utils.mlflow_tags import MLFLOW_PARENT_RUN_ID
 from mlflow.utils.validation import MAX_PARAM_VAL_LENGTH
 from sqlalchemy import make_url
 
-from biols.agent.tracking import ARTIFACTS, DATABASE, database_uri
+from biols.agent.mlflow_database import prepare, set_aside_if_unusable
+from biols.agent.mlflow_layout import ARTIFACTS, DATABASE, database_uri
 
 KEY_TAG = "biols.key"
 
 mlflow.store.db.utils.MAX_RETRY_COUNT = 1  # it would retry a database that is down for minutes, and has no setting
 
 
-def synchronise(directory: str, uri: str | None, experiment: str, runs: list[dict[str, Any]]) -> None:
-    """Add to the store whatever it lacks of these runs. Repeating this, or being killed in it, does no harm."""
+def synchronise(
+    directory: str, uri: str | None, experiment: str, runs: list[dict[str, Any]], note: Callable[[str], None]
+) -> None:
+    """Add to the store whatever it lacks of these runs. Repeating this, or being killed in it, does no harm.
+
+    Only the folder's own store is repaired, with a `note` to the user: one at `uri` may hold other people's work.
+    """
     folder = Path(directory)
     if not folder.is_dir():
         return
     store = uri or database_uri(folder / DATABASE)
     database = Path(make_url(store).database or DATABASE).absolute() if store.startswith("sqlite:///") else None
     with FileLock((database.parent if database else folder) / ".tracking.lock"):
+        if not uri and (news := set_aside_if_unusable(folder / DATABASE)):
+            note(news)
         if database:
-            _prepare(database)
+            prepare(database)
         client = MlflowClient(store)
         artifacts = database.with_name(ARTIFACTS).as_uri() if database else None  # not under the working folder
         existing = client.get_experiment_by_name(experiment)
         id = existing.experiment_id if existing else client.create_experiment(experiment, artifacts)
         if not uri:
+            if existing and existing.lifecycle_stage == "deleted":  # it would refuse new runs, and block its name
+                client.restore_experiment(id)
             _follow_folder(folder, id)
         found: dict[str, Run] = {}
         for wanted in runs:
             parent = found[wanted["parent"]].info.run_id if wanted["parent"] else None
             run = found[wanted["key"]] = _run(client, id, wanted["key"], wanted["name"], parent)
             _log(client, run, wanted)
-
-
-@cache
-def blank_database() -> sqlite3.Connection:
-    """A new store, in memory: MLflow's migrations are slow, and can run here before the campaign has a folder."""
-    name = "file:blank?mode=memory&cache=shared"
-    connection = sqlite3.connect(name, uri=True)  # the database lasts as long as this does
-    MlflowClient(f"sqlite:///{name}&uri=true").search_experiments()
-    return connection
-
-
-def _prepare(database: Path) -> None:
-    """MLflow cannot finish a database whose creation was cut short, so it is made aside and then moved in."""
-    if not database.exists():
-        prefix = ".mlflow-draft-"
-        for abandoned in database.parent.glob(f"{prefix}*"):
-            abandoned.unlink()
-        draft = database.with_name(f"{prefix}{time.time_ns()}")
-        with closing(sqlite3.connect(draft)) as connection:
-            blank_database().backup(connection)
-        draft.replace(database)
-    with closing(sqlite3.connect(database, timeout=2)) as connection:  # MLflow waits 20 s for a locked one, each call
-        connection.execute("BEGIN IMMEDIATE")
 
 
 def _follow_folder(folder: Path, experiment: str) -> None:

@@ -10,22 +10,19 @@ import logging
 import os
 import queue
 import subprocess
-import sys
 import threading
 from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import NoReturn
+from typing import NamedTuple
 
 from biols.agent.config import Config
+from biols.agent.mlflow_layout import DATABASE, EXPERIMENT
 from biols.agent.record import Round
 from biols.agent.tracking_process import NEW_DATABASE
-from biols.errors import InputError
+from biols.processes import start_side_process
 
-EXPERIMENT = "biols"
-DATABASE = "mlflow.db"
-ARTIFACTS = "mlartifacts"
 OFFLINE = {"MLFLOW_DISABLE_TELEMETRY": "true", "MLFLOW_MODEL_CATALOG_URI": ""}
 """Without these, MLflow contacts its makers' hosts."""
 IMPATIENT = {"MLFLOW_HTTP_REQUEST_MAX_RETRIES": "0", "MLFLOW_HTTP_REQUEST_TIMEOUT": "3"}
@@ -51,10 +48,10 @@ class Run:
     finished: bool = True
 
 
-def database_uri(path: Path) -> str:
-    from sqlalchemy import URL  # whether "%" and "?" in a path are escaped depends on its version
-
-    return URL.create("sqlite", database=str(path)).render_as_string()
+class _Reply(NamedTuple):
+    problem: str
+    """Empty on success."""
+    notes: Sequence[str] = ()
 
 
 def flat_parameters(config: Config) -> dict[str, str]:
@@ -66,24 +63,10 @@ def flat_parameters(config: Config) -> dict[str, str]:
     }
 
 
-def serve_ui(directory: Path, port: int) -> NoReturn:
-    """Become MLflow's web server for this folder's store, on loopback and without its telemetry."""
-    database = directory.absolute() / DATABASE
-    if not database.is_file():
-        raise InputError(f"{directory} has no {DATABASE}. It is made by the first results, if tracking is enabled.")
-    os.environ.pop("MLFLOW_TRACKING_URI", None)
-    track(directory, [], wait=True)  # points the artifacts at where the folder is now
-    _tracker.stop()
-    print(f"MLflow is starting at http://127.0.0.1:{port}; Ctrl-C stops it.", flush=True)
-    options = {"backend-store-uri": database_uri(database), "host": "127.0.0.1", "port": port, "workers": 1}
-    command = [sys.executable, "-m", "mlflow", "server", *(f"--{name}={value}" for name, value in options.items())]
-    os.execve(sys.executable, command, os.environ | OFFLINE | {"MLFLOW_SERVER_ENABLE_JOB_EXECUTION": "false"})
-
-
 class _Tracker:
     def __init__(self) -> None:
-        self._process: subprocess.Popen[str] | None = None
-        self._replies: queue.Queue[str] = queue.Queue()
+        self._process: subprocess.Popen[bytes] | None = None
+        self._replies: queue.Queue[_Reply] = queue.Queue()
         self._unanswered: list[str] = []
         self._failing: set[str] = set()
         self._lock = threading.RLock()
@@ -96,13 +79,9 @@ class _Tracker:
         with self._lock:
             if self._process is None or self._process.poll() is not None:
                 self.stop()
-                self._process = subprocess.Popen(
-                    [sys.executable, "-P", "-m", "biols.agent.tracking_process", *flags],
-                    stdin=subprocess.PIPE,
-                    stdout=subprocess.PIPE,
-                    stderr=subprocess.DEVNULL,
-                    env=IMPATIENT | dict(os.environ) | OFFLINE | UNPOOLED,
-                    text=True,
+                env = IMPATIENT | dict(os.environ) | OFFLINE | UNPOOLED
+                self._process = start_side_process(
+                    "biols.agent.tracking_process", *flags, env=env, stderr=subprocess.DEVNULL
                 )
                 self._replies = queue.Queue()
                 threading.Thread(target=_listen, args=(self._process, self._replies), daemon=True).start()
@@ -129,9 +108,10 @@ class _Tracker:
             if self._unanswered and (hurried or not wait):
                 return
             self._unanswered.append(store)
-            assert self._process
+            assert self._process and self._process.stdin
             with suppress(OSError):  # a dead process is reported by its last reply
-                print(json.dumps(request, default=os.fspath), file=self._process.stdin, flush=True)
+                self._process.stdin.write(f"{json.dumps(request, default=os.fspath)}\n".encode())
+                self._process.stdin.flush()
             if wait:
                 self._await_replies(hurried)
 
@@ -141,11 +121,13 @@ class _Tracker:
                 self._note(self._replies.get(timeout=HURRIED_PATIENCE if hurried else PATIENCE))
         except queue.Empty:
             if not hurried:
-                self._note(f"no answer in {PATIENCE:g} seconds")
+                self._note(_Reply(f"no answer in {PATIENCE:g} seconds"))
                 self.stop()
 
-    def _note(self, problem: str) -> None:
-        store = self._unanswered.pop(0)
+    def _note(self, reply: _Reply) -> None:
+        store, problem = self._unanswered.pop(0), reply.problem
+        for note in reply.notes:
+            log.warning(note)
         if not problem:
             self._failing.discard(store)
         elif store not in self._failing:
@@ -161,15 +143,14 @@ class _Tracker:
         self._process, self._unanswered = None, []
 
 
-def _listen(process: subprocess.Popen[str], replies: queue.Queue[str]) -> None:
-    """A reply is a line that is empty on success."""
+def _listen(process: subprocess.Popen[bytes], replies: queue.Queue[_Reply]) -> None:
     assert process.stdout
     with process.stdout:
         for line in process.stdout:
-            replies.put(line.strip())
+            replies.put(_Reply(**json.loads(line)))
     for _ in range(2):  # at most two requests are ever unanswered
-        replies.put("its process ended")
+        replies.put(_Reply("its process ended"))
 
 
 _tracker = _Tracker()
-start_tracking, track = _tracker.start, _tracker.track
+start_tracking, track, stop_tracking = _tracker.start, _tracker.track, _tracker.stop

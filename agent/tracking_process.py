@@ -1,4 +1,4 @@
-"""The side process of `tracking`: a JSON request on each line of its input, and a line in reply to each."""
+"""The side process of `tracking`: a JSON request on each line of its input, and a JSON line in reply to each."""
 
 import gc
 import json
@@ -7,38 +7,43 @@ import queue
 import sys
 import threading
 from contextlib import suppress
+from typing import BinaryIO
 
-RARE_COLLECTION = 1_000_000
-"""Allocations between garbage collections. At Python's 700, collecting takes a fifth of a large library's import."""
+from biols.processes import RARE_COLLECTION, take_pipes
+
 NEW_DATABASE = "--new-database"
+LONGEST_PROBLEM = 300
 
 
 def main() -> None:
     gc.set_threshold(RARE_COLLECTION)
-    requests: queue.Queue[str] = queue.Queue()
-    threading.Thread(target=_listen, args=(requests,), daemon=True).start()
-    replies, sys.stdout = sys.stdout, sys.stderr  # MLflow prints links
+    requests, replies = take_pipes()
+    inbox: queue.Queue[bytes] = queue.Queue()
+    threading.Thread(target=_listen, args=(requests, inbox), daemon=True).start()
     with suppress(Exception):  # a request will meet the same error, and report it
-        from biols.agent.mlflow_store import blank_database
+        from biols.agent.mlflow_database import blank_database
 
         if NEW_DATABASE in sys.argv:
             blank_database()
     while True:
-        request, problem = requests.get(), ""
+        request, problem = inbox.get(), ""
+        notes: list[str] = []
         try:
             from biols.agent.mlflow_store import synchronise
 
-            synchronise(**json.loads(request))
+            synchronise(**json.loads(request), note=notes.append)
         except ImportError as error:
             problem = f"{error}; set tracking.enabled = false to do without it"
         except Exception as error:
             problem = f"{type(error).__name__}: {error}"
-        print(ascii(" ".join(problem.split())[:200])[1:-1], file=replies, flush=True)
+        reply = {"problem": " ".join(problem.split())[:LONGEST_PROBLEM], "notes": notes}
+        replies.write(f"{json.dumps(reply)}\n".encode())
+        replies.flush()
 
 
-def _listen(requests: queue.Queue[str]) -> None:
-    for line in sys.stdin:
-        requests.put(line)
+def _listen(requests: BinaryIO, inbox: queue.Queue[bytes]) -> None:
+    for line in requests:
+        inbox.put(line)
     os._exit(0)  # the campaign's process has ended, perhaps by SIGKILL
 
 

@@ -5,6 +5,7 @@ import sys
 import numpy as np
 import openpyxl
 import pytest
+import torch
 
 from biols.agent import Campaign
 
@@ -91,7 +92,6 @@ def test_configure_takes_an_edited_file(biols, lab, lab_file):
         ("withdraw lab exp9", "no experiment 'exp9'"),
         ("ask lab --count 0", "--count"),
         ("status new", "not a campaign folder"),
-        ("ui lab", "no mlflow.db"),
     ],
 )
 def test_bad_input_exits_2_and_writes_nothing(tmp_path, monkeypatch, biols, lab, lab_file, contents, command, cause):
@@ -108,6 +108,97 @@ def test_a_failing_plugin_is_located_without_a_traceback(tmp_path, biols, lab):
     (tmp_path / "mine.py").write_text(source)
     refusal = biols("ask", lab.directory, "--set", f"acquisition.kind={tmp_path}/mine.py:Mine", status=2).err
     assert "mine.py, line 4: ZeroDivisionError" in refusal
+
+
+EXITING = """
+import sys
+import numpy as np
+from biols.acquisition import Acquisition
+from biols.acquisition.search import QUICK
+from biols.design import Limits
+from biols.environments import Environment
+
+def reach(place):
+    if place == {place!r}:
+        {action}
+
+class Mine(Acquisition):
+    effort = QUICK
+    def __init__(self): reach("Mine")
+    def check(self, space): reach("check")
+    def prepare(self, posterior, space): reach("prepare")
+    def score(self, posterior, designs): return reach("score") or designs.deviation.sum(1)
+    def explain(self, posterior, chosen): return reach("explain") or "It varies most."
+
+class World(Environment):
+    names, limits = ("a", "b"), (Limits(0, 1),) * 2
+    def __init__(self): reach("World")
+    def query(self, values, seed): return reach("query") or np.random.default_rng(seed).normal(size=values.shape)
+    def observe(self, values, seed): return reach("observe") or (self.query(values, seed), None)
+
+reach("import")
+"""
+
+
+@pytest.fixture
+def run_plugins(tmp_path, loop_file):
+    """The arguments of a run whose plug-ins take an action at one place."""
+
+    def arguments(place, action):
+        (tmp_path / "mine.py").write_text(EXITING.format(place=place, action=action))
+        text = loop_file.read_text().replace("nodes = 3\nreadout_size = 5", 'kind = "mine.py:World"')
+        loop_file.write_text(text.replace('"cover"', '"mine.py:Mine"'))
+        return "run", loop_file, "--out", tmp_path / "c"
+
+    return arguments
+
+
+@pytest.mark.parametrize(
+    "place", ["import", "Mine", "check", "prepare", "score", "explain", "World", "query", "observe"]
+)
+def test_a_plugin_that_exits_fails_the_run(biols, run_plugins, place):
+    assert "called sys.exit(0) (mine.py, line 11)" in biols(*run_plugins(place, "sys.exit(0)"), status=2).err
+
+
+def test_sigterm_within_a_plugin_is_not_its_exit(run_plugins):
+    arguments = run_plugins("score", "import signal; signal.raise_signal(signal.SIGTERM)")
+    ended = subprocess.run([sys.executable, "-m", "biols.agent", *arguments], capture_output=True, text=True)
+    assert (ended.returncode, ended.stderr) == (143, "Stopped. The same command will go on from here.\n")
+
+
+@pytest.mark.parametrize("place", ["import", "World", "score", "query"])
+def test_a_plugin_without_memory_gets_advice(biols, run_plugins, place):
+    (line,) = biols(*run_plugins(place, "np.empty(2**55)"), status=1).err.splitlines()
+    assert "ran out of memory" in line and "design.samples" in line
+
+
+def fail_with(error):
+    def fail():
+        raise error
+
+    return fail
+
+
+@pytest.mark.parametrize(
+    ("allocate", "advice"),
+    [
+        (lambda: np.empty(2**55), "lower posterior.chains, or use a machine with more"),
+        (lambda: torch.empty(2**55), "lower posterior.chains, or use a machine with more"),
+        (fail_with(torch.OutOfMemoryError("CUDA out of memory. Tried to allocate 2 GiB")), 'set device = "cpu"'),
+        (fail_with(RuntimeError("CUDA error: CUBLAS_STATUS_ALLOC_FAILED when calling")), 'set device = "cpu"'),
+    ],
+    ids=["numpy", "torch", "gpu", "cublas"],
+)
+def test_a_fit_without_memory_says_what_to_change_and_keeps_the_rows(
+    biols, lab, fill_sheet, save_table, monkeypatch, allocate, advice
+):
+    results = save_table(fill_sheet(lab.sheet(lab.ask().id)))
+    with monkeypatch.context() as patch:
+        patch.setattr("biols.inference.fit", lambda *_, **__: allocate())
+        (line,) = biols("tell", lab.directory, results, status=1).err.splitlines()
+    assert advice in line
+    biols("configure", lab.directory, "--set", "posterior.chains=5")
+    assert [row["samples"] for row in lab.rounds] == [12]
 
 
 def test_names_stay_text(tmp_path, biols, lab_file):

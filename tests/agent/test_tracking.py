@@ -81,14 +81,68 @@ def test_a_server_that_is_down_stops_nothing_and_tracking_catches_up(
     assert logged(named, "samples") == [(1, 12), (2, 24)]
 
 
-def test_a_broken_store_is_reported_and_a_repeated_tell_catches_up(tracked_lab, empty_store, measure, caplog):
+def execute(sql):
+    def change(database):
+        with closing(sqlite3.connect(database)) as connection:
+            connection.executescript(sql)
+
+    return change
+
+
+def overwrite_the_end(database):
+    database.write_bytes(database.read_bytes()[:-20_000] + b"\xff" * 20_000)
+
+
+@pytest.mark.parametrize(
+    ("spoil", "fault"),
+    [
+        (lambda database: database.write_text("not a database" * 99), "damaged"),
+        (lambda database: database.write_bytes(b""), "damaged"),
+        (lambda database: database.write_bytes(database.read_bytes()[:50_000]), "damaged"),
+        (overwrite_the_end, "damaged"),
+        (execute("DROP TABLE metrics"), "damaged"),
+        (execute("UPDATE alembic_version SET version_num = 'yet_to_come'"), "from another version of MLflow"),
+    ],
+    ids=["text", "empty", "cut short", "overwritten", "without a table", "newer"],
+)
+def test_an_unusable_store_is_kept_aside_and_rebuilt(tracked_lab, measure, caplog, spoil, fault):
+    database, earlier = tracked_lab.directory / "mlflow.db", tracked_lab.directory / "mlflow.db.old1"
+    tracked_lab.tell(tracked_lab.ask().id, measure(tracked_lab.ask().values))
+    earlier.write_text("kept before")
+    spoil(database)
+    spoiled = database.read_bytes()
+    tracked_lab.tell(tracked_lab.ask().id, measure(tracked_lab.ask().values))
+    assert f"was {fault}, so a new one is made. The old file is kept as mlflow.db.old2." in caplog.text
+    assert (earlier.read_text(), earlier.with_suffix(".old2").read_bytes()) == ("kept before", spoiled)
+    assert logged(database, "samples") == [(1, 12), (2, 24)]
+
+
+def test_a_deleted_store_or_experiment_comes_back(tracked_lab, measure):
     database, experiment = tracked_lab.directory / "mlflow.db", tracked_lab.ask()
-    database.write_text("not a database" * 99)
     tracked_lab.tell(experiment.id, measure(experiment.values))
+    database.unlink()
+    tracked_lab.tell(experiment.id, measure(experiment.values))
+    execute("UPDATE experiments SET lifecycle_stage = 'deleted' WHERE name = 'biols'")(database)
+    tracked_lab.tell(tracked_lab.ask().id, measure(tracked_lab.ask().values))
+    assert logged(database, "samples") == [(1, 12), (2, 24)]
+    assert query(database, "SELECT lifecycle_stage FROM experiments WHERE name = 'biols'") == [("active",)]
+
+
+def test_a_locked_store_is_left_in_place(tmp_path, empty_store, caplog):
+    with closing(sqlite3.connect(shutil.copy(empty_store, tmp_path))) as connection:
+        connection.execute("BEGIN EXCLUSIVE")
+        track(tmp_path, [], wait=True)
+    assert "database is locked" in caplog.text
+    assert [path.name for path in tmp_path.glob("mlflow*")] == ["mlflow.db"]
+
+
+def test_a_broken_store_that_the_user_named_is_only_reported(tmp_path, monkeypatch, caplog):
+    named = tmp_path / "named.db"
+    named.write_text("not a database" * 99)
+    monkeypatch.setenv("MLFLOW_TRACKING_URI", f"sqlite:///{named}")
+    track(tmp_path, [], wait=True)
     assert "not a database" in caplog.text
-    shutil.copy(empty_store, database)
-    Campaign.open(tracked_lab.directory).tell(experiment.id, measure(experiment.values))
-    assert logged(database, "samples") == [(1, 12)]
+    assert named.read_text() == "not a database" * 99
 
 
 def test_children_hang_under_their_parent_and_keys_stay_text(tmp_path, empty_store):
