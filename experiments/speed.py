@@ -22,47 +22,31 @@ from speed_of_files import files, pictures
 
 from biols.acquisition import choose, make_acquisition
 from biols.agent import Campaign
-from biols.dataset import Dataset
 from biols.inference import fit
 from biols.metrics import shd
 
 
-def run_gies(data: Dataset, z: np.ndarray) -> tuple[float, np.ndarray]:
-    """GIES, handed the true latents."""
-    import gies
-
-    patterns, which = np.unique(data.targets, axis=0, return_inverse=True)
-    samples = [z[which == index] for index in range(len(patterns))]
-    seconds, (graph, _) = timed(lambda: gies.fit_bic(samples, [np.flatnonzero(row).tolist() for row in patterns]))
-    return seconds, graph != 0
-
-
-def peer(scratch: Path) -> None:
-    """A cold fit from the raw readout, against GIES on the true latents: 12,000 rows.
-
-    Ours is the median time and the worst SHD of five seeds.
-    """
+def fits(scratch: Path) -> None:
+    """A cold fit from the raw readout, on 12,000 rows: the median time and the worst SHD of five seeds."""
     for nodes, degree in [(20, 1), (20, 2), (30, 1), (30, 2), (50, 1)]:
         environment = world(FIRST_SEED, nodes=nodes, degree=degree)
-        data, z = thesis_data(environment, 12_000)
+        data, _ = thesis_data(environment, 12_000)
         times, posteriors = zip(*(timed(partial(fit, data, seed=seed)) for seed in range(5)), strict=True)
-        ours, (theirs, graph), truth = np.median(times), run_gies(data, z), environment.truth.adjacency
-        errors = max(shd(posterior.edge_probabilities() > 0.5, truth) for posterior in posteriors), shd(graph, truth)
-        print(f"{nodes} nodes, ER-{degree}: {ours:.2f} s against {theirs:.1f} s, {theirs / ours:.0f}x; SHD {errors}")
+        errors = max(shd(posterior.edge_probabilities() > 0.5, environment.truth.adjacency) for posterior in posteriors)
+        print(f"{nodes} nodes, ER-{degree}: {np.median(times):.2f} s; SHD {errors}", flush=True)
         if nodes == 30:
             path = save(data, scratch / "data.npz")
             _, cost, _ = sorted(biols("fit", path, "--out", scratch / f"fit-{degree}-{run}") for run in range(3))
-            print(f"  the whole command: {cost}, {theirs / cost.seconds:.1f}x", flush=True)
+            print(f"  the whole command: {cost}", flush=True)
 
 
 def rounds(scratch: Path) -> None:
     """A round at 20 nodes, ER-2, as the rows and the readout grow."""
     for rows, size in [(2000, 100), (10_000, 100), (100_000, 100), (2000, 1000)]:
         environment = world(FIRST_SEED, nodes=20, degree=2, readout_size=size)
-        data, z = thesis_data(environment, rows)
+        data, _ = thesis_data(environment, rows)
         seconds = round_seconds(lab(scratch, environment, data), environment, rounds=15)
-        against = f"; {run_gies(data, z)[0] / seconds:.0f}x faster than GIES" if (rows, size) == (2000, 100) else ""
-        print(f"{rows} rows of {size} columns: {seconds:.2f} s a round{against}", flush=True)
+        print(f"{rows} rows of {size} columns: {seconds:.2f} s a round", flush=True)
 
 
 def readouts(scratch: Path) -> None:
@@ -136,7 +120,7 @@ def scale(scratch: Path) -> None:
 
 
 if __name__ == "__main__":
-    usual = [peer, rounds, readouts, acquisitions, files, commands, services]
+    usual = [fits, rounds, readouts, acquisitions, files, commands, services]
     chosen = parts_parser(__doc__, usual, [pictures, scale]).parse_args().parts
     fit(thesis_data(world(0, kind="mlp", nodes=3), 400)[0])  # imports are timed by the commands alone
     for part in chosen:
