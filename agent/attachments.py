@@ -53,6 +53,8 @@ def _read(key: str, path: Path) -> tuple[bytes, str]:
         record = earlier.read()
         if record.posterior is None or record.owed:
             raise InputError(f"prior.from: the last update of {path} is unfinished. Run `biols report` on it first.")
+        if damage := earlier.damage(record.posterior):
+            raise InputError(f"prior.from: {damage}. Run `biols report` on {path} first, which rebuilds it.")
         return earlier.load(record.posterior), ".safetensors"
     try:
         return path.read_bytes(), path.suffix

@@ -5,8 +5,8 @@ Only the steps that compute import torch, so looking at a campaign is quick.
 
 import logging
 import time
-from collections.abc import Callable, Collection, Sequence
-from contextlib import suppress
+from collections.abc import Callable, Collection, Iterator, Sequence
+from contextlib import contextmanager, suppress
 from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Self
@@ -14,17 +14,18 @@ from typing import TYPE_CHECKING, Any, Self
 from biols.agent import steps, stopping
 from biols.agent.attachments import keep_copies
 from biols.agent.changes import check_same_campaign, differences
+from biols.agent.columns import Columns
 from biols.agent.config import Config
 from biols.agent.config_file import PLUGIN_KEYS, Changes, ConfigSource, load_config
 from biols.agent.intake import Intake, Receipt
+from biols.agent.outputs import Outputs
 from biols.agent.record import ExperimentRecord, Findings, Record, Round
-from biols.agent.results import write_results
 from biols.agent.seeds import Stream, derive_seed
 from biols.agent.setup import Objects, Setup, first_record
-from biols.agent.sources import FilePath, Source, read_files, rows_of
+from biols.agent.sources import FilePath, Layout, Source, read_files, rows_of
+from biols.agent.space import check_room
 from biols.agent.stopping import CampaignFinished
-from biols.agent.store import OUTPUTS, REPORT, SHEETS, Store
-from biols.agent.tracking import Run, flat_parameters, start_tracking, track
+from biols.agent.store import REPORT, SHEETS, Store
 from biols.dataset import Dataset, name_key
 from biols.design import DesignSpace, Experiment
 from biols.environments import Environment, EnvironmentSettings, Host, host
@@ -51,7 +52,8 @@ class Campaign:
     def __init__(self, directory: FilePath, objects: Objects, *, outputs: bool = True) -> None:
         self.directory = Path(directory).expanduser().absolute()
         self._store = Store(self.directory)
-        self._objects, self._outputs = objects, outputs
+        self._objects, self._outputs = objects, Outputs(self._store, enabled=outputs)
+        self._is_running = False
         self._last_setup: Setup | None = None
 
     @classmethod
@@ -88,8 +90,8 @@ class Campaign:
         campaign = cls(directory, Objects())
         used = campaign._record if campaign._store.exists() else None
         wanted = load_config((used.config if used else {}) if config is None else config, changes)
-        campaign._start_tracking(wanted)
-        sources = read_files(files, wanted, used.names if used else wanted.design.variables, None)
+        campaign._outputs.start_tracking(wanted)
+        sources = read_files(files, wanted, used.names if used else wanted.design.variables, campaign._columns(wanted))
         campaign._start(wanted, explicit=changes or (), sources=sources)
         campaign._track(wait=not report)
         if report:
@@ -109,18 +111,23 @@ class Campaign:
         if self.environment is None:
             raise InputError(NO_ENVIRONMENT)
         with self._store.running():
-            with self._store.writing():
-                self._updated()
-            self._track(wait=False)
-            if self.pending or not self.finished:
-                with host(self.environment, self.config.environment or EnvironmentSettings(host="local")) as hosted:
-                    self._loop(hosted, on_round)
-            if self._outputs:
+            self._is_running = True
+            try:
+                with self._store.writing():
+                    self._updated()
+                self._track(wait=False)
+                if self.pending or not self.finished:
+                    with host(self.environment, self.config.environment or EnvironmentSettings(host="local")) as hosted:
+                        self._loop(hosted, on_round)
+            finally:
+                self._is_running = False
+            if self._outputs.enabled:
                 self.report()
 
     def _loop(self, hosted: Host, on_round: Callable[[Round], None]) -> None:
         """Choose, run, record, update, log."""
         with suppress(CampaignFinished):
+            self._check_room(hosted)
             while True:
                 experiment = self.ask()
                 rows, seconds = self._query(hosted, experiment)
@@ -136,17 +143,18 @@ class Campaign:
         """Top the pending experiments up to `count`, each chosen knowing the others; a stop rule may leave fewer."""
         if count < 1:
             raise InputError(f"The number of experiments must be at least 1, not {count}.")
-        with self._store.writing():
+        with self._changing():
+            self._updated()
             try:
                 while len(self._record.pending) < count:
-                    record = self._updated()
+                    record = self._record
                     record = record.but(copies=keep_copies(self._store, self.config, record.copies, renew=PLUGIN_KEYS))
                     self._store.commit(steps.propose(self._store, self._setup(record), record))
             except CampaignFinished:
                 if not self._record.pending:
                     raise
             experiments = self.pending[:count]
-            for experiment in experiments if self._outputs else ():
+            for experiment in experiments if self._outputs.enabled else ():
                 if not self.sheet(experiment.id).exists():  # the lab may be filling it in
                     write_sheet(self.sheet(experiment.id), experiment)
         return experiments
@@ -155,7 +163,7 @@ class Campaign:
         """What `ask` would return, without making it pending."""
         if pending := self.pending:
             return pending[0]
-        with self._store.writing():
+        with self._changing():
             return steps.choose_experiment(self._store, self._setup(), self._updated())
 
     def tell(self, id: str | None, x: Any, *, values: Any = None, rows: Sequence[int] | None = None) -> list[Receipt]:
@@ -163,9 +171,10 @@ class Campaign:
 
         `values` gives what was really applied, `(n, d)` with NaN where a variable was left alone. `rows` says which
         of the rows asked for these are, if not all. For rows that nobody asked for, give `values` and None as `id`.
+        A data frame or a mapping is matched by name.
         """
-        with self._store.writing():
-            receipts = self._receive([("", self._rows(id, x, values, rows, self._store.columns(self._record)))])
+        with self._changing(track=False):
+            receipts = self._receive([("", self._rows(id, x, values, rows))])
         for receipt in receipts:
             if receipt.corrected or not receipt.changed:
                 log.warning(receipt.message)
@@ -179,42 +188,31 @@ class Campaign:
 
         Without `wait`, MLflow is only sure to be up to date after the next `report`.
         """
-        with self._store.writing():
+        with self._changing(track=False):
             if changes:
                 self._adopt(load_config(self.config, changes))
-            record = self._record
-            receipts = self._receive(read_files(files, self.config, record.names, self._store.columns(record)))
+            receipts = self._receive(read_files(files, self.config, self._record.names, self._columns(self.config)))
         self._track(wait=wait, hurried=True)
         return receipts
 
     def withdraw(self, id: str) -> ExperimentRecord:
         """Cancel a pending experiment, or leave a told one out. Its data stays in the folder."""
-        with self._store.writing():
-            return self._move(self._find(id), "withdrawn")
+        return self._move(id, "withdrawn")
 
     def restore(self, id: str) -> ExperimentRecord:
         """Take a withdrawn experiment's results back in."""
-        with self._store.writing():
-            experiment = self._find(id)
-            if not experiment.versions:
-                raise InputError(f"{experiment.id} has no results to restore. Tell them, if it was run.")
-            return self._move(experiment, "told")
+        return self._move(id, "told")
 
     def configure(self, changes: Changes | None = None, *, config: ConfigSource | None = None) -> list[str]:
         """Change keys between rounds, or take a whole new `config`. Returns the keys that changed."""
-        with self._store.writing():
+        with self._changing():
             changed = self._adopt(load_config(self.config if config is None else config, changes))
             self._updated()
         return changed
 
     def report(self) -> Path:
         """Write the results, the report and the graph files anew, and log them."""
-        self._start_tracking(self.config)
-        from biols.agent.report import write_report
-
-        with self._store.writing():
-            write_results(self.directory, self.posterior, self.rounds)
-            write_report(self)
+        self._outputs.write_report(self)
         self._track()
         return self.directory / REPORT
 
@@ -264,14 +262,22 @@ class Campaign:
     @property
     def posterior(self) -> "Posterior":
         """Given all the rows in use; with none, draws from the prior."""
-        if self._record.owed:
-            with self._store.writing():
+        record = self._record
+        if record.owed or self._store.damage(record.posterior, record.findings):
+            with self._changing():
                 self._updated()
         return self._store.latest(lambda record: self._setup().shared_posterior(record.posterior))
 
     def snapshot(self) -> tuple[Record, Findings | None]:
         """The record and its posterior's findings, without torch and without waiting for a writer."""
-        return self._store.latest(lambda record: (record, self._store.findings(record)))
+        while True:
+            record = self._record
+            with suppress(InputError, FileNotFoundError):
+                if not self._store.damage(record.posterior, record.findings):
+                    return record, self._store.findings(record)
+            if (damage := self._store.damage(record.posterior, record.findings)) and self._record == record:
+                log.warning("%s. `biols report %s` rebuilds it from the stored data.", damage, self.directory)
+                return record, None if self._store.damage(record.findings) else self._store.findings(record)
 
     @property
     def _record(self) -> Record:
@@ -283,12 +289,29 @@ class Campaign:
             self._last_setup = Setup(self._store, record, self._objects)
         return self._last_setup
 
+    def _columns(self, config: Config) -> Columns:
+        return Columns.of(self._store.columns(self._record) if self._store.exists() else (), config.data)
+
+    @contextmanager
+    def _changing(self, *, track: bool = True) -> Iterator[None]:
+        """Hold the write lock, and then renew a report that is outdated. The closed loop renews it only at its end."""
+        renews, finished = not self._store.is_writing and not self._is_running, None
+        try:
+            with self._store.writing():
+                yield
+        except CampaignFinished as reason:
+            finished = reason
+        if renews and self._outputs.renew_report(self) and track:
+            self._track(hurried=True)
+        if finished:
+            raise finished
+
     def _start(self, config: Config, *, explicit: Collection[str], sources: Sequence[Source] = ()) -> None:
         self._store.check_free()
         first = None if self._store.exists() else first_record(config, self._objects, sources)
         if first is not None:
             self._setup(first).check()
-        with self._store.writing():
+        with self._changing():
             if first is None or self._store.exists():
                 self._resume(config, explicit, sources)
                 return
@@ -299,9 +322,11 @@ class Campaign:
     def _resume(self, config: Config, explicit: Collection[str], sources: Sequence[Source]) -> None:
         check_same_campaign(differences(self.config, config, self._record.copies), explicit)
         for name, data in sources:
-            intake = Intake(self._record, self._store)
-            intake.take(data, name)
-            if intake.changed:
+            intake, is_told = Intake(self._record, self._store, self._columns(config)), False
+            with suppress(InputError):  # rows that `tell` would refuse are not the campaign's either
+                intake.take(data, name)
+                is_told = not intake.changed
+            if not is_told:
                 raise InputError(
                     f"{self.directory} holds a different campaign, without the rows of {name}. "
                     "Use another folder, or add them to this one with `biols tell`."
@@ -320,8 +345,10 @@ class Campaign:
 
     def _updated(self) -> Record:
         """The record, once its posterior is up to date. The caller holds the write lock."""
+        if self._store.damage(self._record.posterior, self._record.findings):
+            self._store.commit(steps.rebuild(self._store, self._setup(), self._record))
         if self._record.owed:
-            self._store.commit(steps.update(self._store, self._setup(), self._record, outputs=self._outputs))
+            self._store.commit(steps.update(self._store, self._setup(), self._record, outputs=self._outputs.enabled))
         return self._record
 
     def _receive(self, sources: Sequence[Source], seconds: float = 0.0) -> list[Receipt]:
@@ -329,19 +356,21 @@ class Campaign:
         with self._store.writing():
             record, receipts = steps.receive(self._store, self._setup(), self._record, sources, seconds)
             self._store.commit(record)
-            self._start_tracking(self.config)
+            self._outputs.start_tracking(self.config)
             self._updated()
         return receipts
 
-    def _move(self, experiment: ExperimentRecord, state: str) -> ExperimentRecord:
+    def _move(self, id: str, state: str) -> ExperimentRecord:
         """Put an experiment in a state. Returns it as it was."""
-        record = self._record
-        if experiment.state != state:
-            record = record.with_experiments(experiment.but(state=state))
-            self._store.commit(record.owing(new_round=True, warm=False) if experiment.versions else record)
-        if self._record.owed:
-            self._start_tracking(self.config)
+        with self._changing(track=False):
+            experiment = self._find(id)
+            if state == "told" and not experiment.versions:
+                raise InputError(f"{experiment.id} has no results to restore. Tell them, if it was run.")
+            self._store.commit(steps.move(self._store, self.config, self._record, experiment, state))
+            if has_news := self._record.owed or self._store.has_outdated_report():
+                self._outputs.start_tracking(self.config)
             self._updated()
+        if has_news:
             self._track(hurried=True)
         return experiment
 
@@ -354,12 +383,21 @@ class Campaign:
         raise InputError(f"This campaign has no experiment {id!r}. {hint}")
 
     def _rows(
-        self, id: str | None, x: Any, values: Any, rows: Sequence[int] | None, columns: tuple[str, ...] | None
+        self, id: str | None, x: Any, values: Any, rows: Sequence[int] | None, header: tuple[str, ...] | None = None
     ) -> Dataset:
         record, known = self._record, None if id is None else self._find(id)
         sheet = self._store.proposal(record, known) if known and known.asked else None
         label = known.id if known else None
-        return rows_of(x, values, rows, label=label, sheet=sheet, names=record.names, columns=columns)
+        layout = Layout(record.names, self._columns(self.config), self.config.data)
+        return rows_of(x, values, rows, layout, label=label, sheet=sheet, header=header)
+
+    def _check_room(self, hosted: Host) -> None:
+        """A plug-in's readout has no declared size, so one row is tried before an experiment of many blocks."""
+        record, samples = self._record, self.space.samples
+        size = self._setup().readout_size(record)
+        if size is None and samples > hosted.environment.block_rows:
+            size = hosted.query(self.preview().values[:1], derive_seed(self.config.seed, Stream.QUERY, 0)).size
+        check_room(size, 0 if record.pending else samples, record)
 
     def _query(self, hosted: Host, experiment: Experiment) -> tuple[Dataset, float]:
         """The experiment's rows, and the seconds that they took."""
@@ -370,23 +408,5 @@ class Campaign:
         x = hosted.query(experiment.values, seed, start=sum(known.rows for known in earlier))
         return self._rows(experiment.id, x, None, None, self._setup().columns), time.perf_counter() - started
 
-    def _is_tracked(self, config: Config) -> bool:
-        return self._outputs and config.tracking.enabled
-
-    def _start_tracking(self, config: Config) -> None:
-        """Call before importing torch, so that MLflow loads meanwhile."""
-        if self._is_tracked(config):
-            start_tracking(self.directory)
-
     def _track(self, *, wait: bool = True, hurried: bool = False) -> None:
-        if self._is_tracked(self.config):
-            record = self._record
-            run = Run(
-                key=record.key,
-                name=self.directory.name,
-                parameters=flat_parameters(self.config) | self._setup().resolved_parameters(),
-                rounds=record.rounds,
-                artifacts=[self.directory / name for name in OUTPUTS] if wait else [],
-                finished=wait,
-            )
-            track(self.directory, [run], wait=wait, hurried=hurried)
+        self._outputs.track(self._record, self._setup(), wait=wait, hurried=hurried)

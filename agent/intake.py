@@ -1,15 +1,18 @@
 """Which experiment incoming rows belong to, and what to say about them."""
 
 import itertools
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Container, Iterable
 from dataclasses import dataclass, replace
 
 import numpy as np
 
-from biols.agent.merging import combine, fingerprints, overlaps
+from biols.agent.columns import Columns
+from biols.agent.likeness import fingerprints
+from biols.agent.merging import combine, is_same
+from biols.agent.recognition import Recogniser
 from biols.agent.record import Record
-from biols.agent.rows import by_experiment
+from biols.agent.rows import row_numbers, taken
 from biols.agent.store import Store
 from biols.agent.wording import counted
 from biols.dataset import Dataset, name_key
@@ -43,14 +46,13 @@ def targets_of(rows: Dataset) -> tuple[str, ...]:
 class Intake:
     """Takes in one `tell`, file by file. It writes nothing: `changed` holds the new rows of each experiment."""
 
-    def __init__(self, record: Record, store: Store) -> None:
-        self._record, self._store, self._pending = record, store, record.pending
+    def __init__(self, record: Record, store: Store, columns: Columns) -> None:
+        self._record, self._store, self._columns, self._pending = record, store, columns, record.pending
         self._known = {experiment.id: experiment for experiment in record.experiments}
         self._ids = {name_key(id): id for id in self._known}
         self._new_ids = (f"data{number:03}" for number in itertools.count(1))
         self._no_rows = Dataset.empty(record.names)
-        self._owners: dict[bytes, list[str]] = {}
-        self._unindexed = list(self._known)
+        self._recogniser: Recogniser | None = None
         self.changed: dict[str, Dataset] = {}
         self.receipts: list[Receipt] = []
 
@@ -59,32 +61,70 @@ class Intake:
         try:
             data = data.with_variables(self._record.names)
             if earlier:
-                self._held(earlier).check_compatible(data)
-            taken = [
-                self._take_group(rows, from_file=bool(source))
-                for rows in by_experiment(self._relabelled(data)).values()
-            ]
+                self._columns.in_use(self._held(earlier)).check_compatible(self._columns.in_use(data))
+            data = self._relabelled(data)
+            for id, numbers in self._destinations(data, from_file=bool(source)).items():
+                self._take_rows(id, taken(data, numbers), from_file=bool(source))
         except InputError as error:
             raise InputError(f"{source}: {error}" if source else str(error)) from error
-        self._unindexed += taken  # only now, since the experiments of one file are never repeats of each other
 
-    def _take_group(self, rows: Dataset, *, from_file: bool) -> str:
-        label = str(rows.experiment[0]) if rows.labelled[0] else ""
-        id = self._named(label, rows)
-        if id is None:
-            id, rows = self._recognised(rows)
-        if id is None:
-            id = self._awaited(rows, in_part=not label)
-        if id is None:
-            id = unused_id(self._ids, _variants(label) if label else self._new_ids)
-            self._ids[name_key(id)] = id
+    def _destinations(self, data: Dataset, *, from_file: bool) -> dict[str, np.ndarray]:
+        """The rows for each experiment. All are placed before any is merged: a file never repeats itself."""
+        groups, data = row_numbers(data), self._columns.in_use(data)
+        self._recogniser = recogniser = self._recogniser or Recogniser(data)
+        recogniser.survey(data, self._comparable(groups, from_file=from_file))
+        found: dict[str, list[np.ndarray]] = defaultdict(list)
+        for numbers in groups.values():
+            rows = taken(data, numbers)
+            label = str(rows.experiment[0]) if rows.labelled[0] else ""
+            id = self._named(label, rows)
+            owners = recogniser.owners(rows, id)
+            if id and self._is_asked(id):
+                self._refuse_told_as_another(id, owners, len(rows))
+                owners = {}
+            for owner, own in owners.items():
+                found[owner].append(numbers[own])
+            rest = np.delete(numbers, [row for own in owners.values() for row in own])
+            if len(rest):
+                id = id or self._continued(owners, rows) or self._awaited(rows, found, in_part=not label)
+                found[id or self._new_id(label)].append(rest)
+        return {id: np.sort(np.concatenate(parts)) for id, parts in found.items()}
+
+    def _comparable(self, labels: Iterable[str], *, from_file: bool) -> dict[str, Dataset]:
+        """The rows that might be told again, those in use first. The closed loop's answers never are."""
+        ids = [
+            id for id in dict.fromkeys([*self._known, *self.changed]) if id in self.changed or self._known[id].versions
+        ]
+        if all(map(self._is_asked, labels)):
+            ids = [id for id in ids if from_file and not self._is_asked(id) and not self._is_withdrawn(id)]
+        return {id: self._columns.in_use(self._held(id)) for id in sorted(ids, key=self._is_withdrawn)}
+
+    def _refuse_told_as_another(self, id: str, owners: dict[str, list[int]], count: int) -> None:
+        for owner, rows in owners.items():
+            if not self._is_asked(owner) and not self._is_withdrawn(owner) and 2 * len(rows) > count:
+                raise InputError(
+                    f"These rows of {id} were already told as {owner!r}. To count them as {id}, withdraw that first."
+                )
+
+    def _continued(self, owners: dict[str, list[int]], rows: Dataset) -> str | None:
+        """Where the rest of a group goes: best to an experiment that misses rows, which they may be corrections of."""
+        alike = [
+            id for id in owners if targets_of(self._held(id)) == targets_of(rows) or len(owners[id]) > len(rows) / 2
+        ]
+        return min(alike, key=lambda id: len(owners[id]) >= len(self._held(id)), default=None)
+
+    def _new_id(self, label: str) -> str:
+        id = unused_id(self._ids, _variants(label) if label else self._new_ids)
+        self._ids[name_key(id)] = id
+        return id
+
+    def _take_rows(self, id: str, rows: Dataset, *, from_file: bool) -> None:
         if from_file and self._is_asked(id) and self._known[id].targets and not rows.targets.any():
             raise InputError(
                 f"{id} sets {', '.join(self._known[id].targets)}, but no do() column has a value in these rows. "
                 "Put the values back. If nothing was set, give the rows another experiment label."
             )
         self._merge(id, replace(rows, experiment=np.full(len(rows), id), labelled=np.full(len(rows), True)))
-        return id
 
     def _held(self, id: str) -> Dataset:
         if id in self.changed:
@@ -93,6 +133,9 @@ class Intake:
 
     def _is_asked(self, id: str) -> bool:
         return id in self._known and self._known[id].asked
+
+    def _is_withdrawn(self, id: str) -> bool:
+        return id in self._known and self._known[id].state == "withdrawn" and id not in self.changed
 
     def _relabelled(self, data: Dataset) -> Dataset:
         """One spelling for each label; a row without one still belongs to the sheet that its sample id is from."""
@@ -111,49 +154,31 @@ class Intake:
         """A label that files reuse, such as "1", names an earlier experiment only if the targets agree too."""
         for variant in _variants(label) if label else ():
             id = self._ids.get(name_key(variant))
-            if id is None or self._is_asked(id) or targets_of(self._held(id)) == targets_of(rows):
+            if id is None or self._is_asked(id):
+                return id
+            if len(held := self._held(id)) and targets_of(held) == targets_of(rows):
                 return id
         return None
 
-    def _recognised(self, rows: Dataset) -> tuple[str | None, Dataset]:
-        """The experiment that already holds some of these rows, and the rows that no other one holds."""
-        self._index()
-        if not self._owners:
-            return None, rows
-        prints = fingerprints(rows)
-        owners = dict.fromkeys(id for fingerprint in prints for id in self._owners.get(fingerprint, ()))
-        held = {id: Counter(fingerprints(self._held(id))) for id in owners}
-        repeated = [id for id in owners if overlaps(held[id], Counter(prints))]
-        if not repeated:
-            return None, rows
-        elsewhere = set().union(*(held[id] for id in repeated[1:])) - set(held[repeated[0]])
-        return repeated[0], rows.take(np.array([fingerprint not in elsewhere for fingerprint in prints]))
-
-    def _awaited(self, rows: Dataset, *, in_part: bool) -> str | None:
+    def _awaited(self, rows: Dataset, answered: Container[str], *, in_part: bool) -> str | None:
         """The pending experiment that asked for these values. With nothing set, only the number of rows says so."""
         targets = targets_of(rows)
         for pending in self._pending:
             is_whole = len(rows) == pending.rows
             fits = (is_whole or in_part) if targets else (is_whole and in_part)
-            if fits and pending.targets == targets and pending.id not in self.changed:
+            if fits and pending.targets == targets and pending.id not in self.changed and pending.id not in answered:
                 asked = self._store.proposal(self._record, pending).values
                 if _value_rows(rows.values) <= _value_rows(asked):
                     return pending.id
         return None
 
-    def _index(self) -> None:
-        """Note which experiments hold each row. Rows with a known label never need this."""
-        for id in self._unindexed:
-            for fingerprint in fingerprints(self._held(id)):
-                self._owners.setdefault(fingerprint, []).append(id)
-        self._unindexed = []
-
     def _merge(self, id: str, rows: Dataset) -> None:
-        held = self._held(id)
-        is_withdrawn = id in self._known and self._known[id].state == "withdrawn" and id not in self.changed
-        if len(held) and (not is_withdrawn or sorted(fingerprints(held)) == sorted(fingerprints(rows))):
-            merged, corrected = combine(held, rows, asked=self._is_asked(id))
+        held, is_withdrawn = self._held(id), self._is_withdrawn(id)
+        if len(held) and not is_withdrawn:
+            merged, corrected = combine(held, rows, self._columns, asked=self._is_asked(id))
             added = len(merged) - len(held)
+        elif len(held) and is_same(held, rows, self._columns):
+            merged, added, corrected = held, 0, 0
         else:
             merged, added, corrected = rows, len(rows), 0
         if corrected and id in self.changed:

@@ -83,6 +83,8 @@ class Record(Stored):
     """The limits from the environment or from the first data, before the config changes them."""
     binding: bool = False
     """The declared limits are a plug-in's safe range."""
+    dropped: tuple[str, ...] = ()
+    """Readout columns that were told, and that `[data]` now leaves out."""
     experiments: tuple[ExperimentRecord, ...] = ()
     rounds: tuple[Round, ...] = ()
     owed: Update | None = None

@@ -19,6 +19,18 @@ def by_experiment(data: Dataset) -> dict[str, Dataset]:
     return {str(data.experiment[start]): data.take(slice(start, end)) for start, end in spans}
 
 
+def row_numbers(data: Dataset) -> dict[str, np.ndarray]:
+    """Where each label's rows are, in the order in which the labels first appear."""
+    numbers = numbered(data.experiment)
+    groups = np.split(numbers.argsort(kind="stable"), np.bincount(numbers).cumsum()[:-1])
+    return {str(data.experiment[rows[0]]): rows for rows in groups}
+
+
+def taken(data: Dataset, rows: np.ndarray) -> Dataset:
+    """The rows at ascending numbers; a view, if they are consecutive."""
+    return data.take(slice(rows[0], rows[-1] + 1) if rows[-1] - rows[0] + 1 == len(rows) else rows)
+
+
 class Pile:
     """Joins labelled parts again and again. While they only grow at their end, a call copies only the new rows."""
 

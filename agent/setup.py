@@ -1,24 +1,29 @@
 """What a campaign's config stands for: its variables, limits, plug-ins and device."""
 
+import copy
 import uuid
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property, lru_cache
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
 
 from biols.agent.attachments import with_copies
+from biols.agent.columns import chosen
 from biols.agent.config import Config
 from biols.agent.config_file import load_config
 from biols.agent.record import Record
 from biols.agent.scoring import Scorer
 from biols.agent.seeds import Stream, derive_seed
 from biols.agent.sources import Source
-from biols.agent.space import design_space, limits_seen
+from biols.agent.space import check_room, design_space, limits_seen
 from biols.agent.store import Store
 from biols.dataset import check_names, check_size, default_names, name_key
 from biols.environments import Environment, make_environment
 from biols.environments.checker import check_declarations
 from biols.environments.settings import SIMULATORS
+from biols.environments.simulator import Simulator
 from biols.errors import InputError
 from biols.prior_knowledge import check_prior
 
@@ -45,17 +50,29 @@ class Setup:
         self._store, self._record, self._objects = store, record, objects
         self.config = load_config(record.config)
         self.space = design_space(self.config.design, record.names, record.declared, binding=record.binding)
-        self.shared_posterior = lru_cache(maxsize=1)(self.posterior)
+        self.shared_posterior = lru_cache(maxsize=1)(self._named_posterior)
 
     def fits(self, record: Record) -> bool:
         return all(getattr(record, key) == getattr(self._record, key) for key in ("config", "copies", "objects"))
 
     def check(self) -> None:
         """Raise now whatever a later round would raise over the config."""
+        check_room(self.readout_size(self._record), self.space.samples)
         check_prior(self.config.prior, self.space.names)
         self.device()
         if self._objects.acquisition is not None or "acquisition" not in self._record.objects:
             self.acquisition().check(self.space)
+
+    def readout_size(self, record: Record) -> int | None:
+        """The numbers in a row, where they are known without running anything of the user's."""
+        if record.told:
+            return self._store.rows(record.told[0]).x[0].size
+        settings, given = self.config.environment, self._objects.environment
+        is_built_in = settings is not None and settings.kind in SIMULATORS and "environment" not in record.objects
+        environment = self.environment if is_built_in else given
+        if isinstance(environment, Simulator):
+            return environment.project(np.zeros((1, len(record.names)))).size
+        return None
 
     def device(self) -> "torch.device":
         from biols.inference import resolve_device
@@ -97,7 +114,7 @@ class Setup:
         is_absent = "environment" in self._record.objects and self._objects.environment is None
         if is_absent or self.environment is None:
             return None
-        return Scorer(self.environment, derive_seed(self.config.seed, Stream.SCORE, 0))
+        return Scorer(self._as_read(self.environment), derive_seed(self.config.seed, Stream.SCORE, 0))
 
     def posterior(self, name: str) -> "Posterior":
         """Always from its stored bytes, so that an unbroken campaign computes exactly what a resumed one does."""
@@ -109,6 +126,28 @@ class Setup:
         """What the config left to defaults or to Python objects."""
         sizes = {"design.max_targets": str(self.space.max_targets), "design.samples": str(self.space.samples)}
         return sizes | {f"{role}.kind": name for role, name in self._record.objects.items()}
+
+    def _named_posterior(self, name: str) -> "Posterior":
+        """One that was stored without the names of the readout's columns gets those of the data."""
+        posterior = self.posterior(name)
+        if posterior.columns or posterior.readout is None or posterior.readout.deviation().dim() > 1:
+            return posterior
+        return replace(posterior, columns=self._store.columns(self._store.read()) or None)
+
+    def _as_read(self, environment: Environment) -> Environment:
+        """The environment with only the readout columns that `[data]` leaves."""
+        columns = self.columns or ()
+        kept = np.isin(columns, chosen(columns, self.config.data))
+        if kept.all():
+            return environment
+
+        def observe(*arguments: Any) -> tuple[np.ndarray, np.ndarray | None]:
+            x, z = environment.observe(*arguments)
+            return np.asarray(x)[:, kept], z
+
+        narrowed = copy.copy(environment)
+        vars(narrowed)["observe"] = observe
+        return narrowed
 
     def _working_config(self) -> Config:
         return with_copies(self._store, self.config, self._record.copies)

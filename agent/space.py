@@ -7,7 +7,8 @@ from dataclasses import replace
 import numpy as np
 
 from biols.agent.config import DesignSettings, VariableSettings
-from biols.dataset import Dataset, variable_index
+from biols.agent.record import Record
+from biols.dataset import MAX_NUMBERS, MAX_ROWS, Dataset, check_size, variable_index
 from biols.design import DesignSpace, Limits
 from biols.errors import InputError
 
@@ -56,6 +57,22 @@ def allows(space: DesignSpace, values: np.ndarray) -> bool:
         if (nearest != given).any():
             return False
     return bool((~np.isnan(values)).sum(axis=1).max() <= space.max_targets)
+
+
+def check_room(readout: int | None, samples: int, record: Record | None = None) -> None:
+    """Refuse, before it is run, an experiment whose rows could not be told beside those that `record` has or awaits."""
+    size = readout or 1
+    before = sum(experiment.rows for experiment in (*record.told, *record.pending)) if record else 0
+    try:
+        check_size(rows=before + samples, readout=size)
+    except InputError as error:
+        room = min(MAX_ROWS, MAX_NUMBERS // size) - before
+        wanted = [f"design.samples = {samples:,} rows"] if samples else []
+        wanted += [f"{before:,} rows told or pending"] if before else []
+        advice = f"Set design.samples to {room:,} or less" if samples and room > 0 else "Withdraw an experiment"
+        raise InputError(
+            f"With {' and '.join(wanted)}, of {size:,} numbers each: {error} {advice}, or use a smaller readout."
+        ) from error
 
 
 def _limits(

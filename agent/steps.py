@@ -3,24 +3,32 @@
 import itertools
 import logging
 import time
+from collections import defaultdict
 from collections.abc import Mapping, Sequence
+from typing import TYPE_CHECKING
 
 import numpy as np
 
 from biols.agent import stopping
 from biols.agent.attachments import keep_copies
 from biols.agent.changes import REFITTING, check_changeable, within
+from biols.agent.columns import Columns, explain_change
 from biols.agent.config import Config
+from biols.agent.config_file import load_config
 from biols.agent.intake import Intake, Receipt, targets_of, unused_id
 from biols.agent.record import ExperimentRecord, Proposal, Record, Round
 from biols.agent.results import findings, write_results
 from biols.agent.seeds import Stream, derive_seed
 from biols.agent.setup import Objects, Setup
 from biols.agent.sources import Source
-from biols.agent.space import allows
+from biols.agent.space import allows, check_room
 from biols.agent.store import Store
 from biols.dataset import Dataset, check_size, name_key
 from biols.design import Experiment
+from biols.errors import listed
+
+if TYPE_CHECKING:
+    from biols.inference import Posterior
 
 log = logging.getLogger(__name__)
 
@@ -32,6 +40,7 @@ def choose_experiment(store: Store, setup: Setup, record: Record) -> Experiment:
 
     if reason := stopping.stop_reason(setup.config, record, setup.space):
         raise stopping.CampaignFinished(reason)
+    check_room(setup.readout_size(record), setup.space.samples, record)
     number = len(record.asked) + 1
     rng = np.random.default_rng(derive_seed(setup.config.seed, Stream.CHOOSE, number))
     assert record.posterior is not None
@@ -71,16 +80,19 @@ def receive(
     store: Store, setup: Setup, record: Record, sources: Sequence[Source], seconds: float = 0.0
 ) -> tuple[Record, list[Receipt]]:
     """Check every source, then store the rows that are news. `seconds` were spent on running them."""
-    intake = Intake(record, store)
+    intake = Intake(record, store, Columns.of(store.columns(record), setup.config.data))
     for name, data in sources:
         intake.take(data, name)
     if not intake.changed:
         return record, intake.receipts
 
-    new = Dataset.concatenate(list(intake.changed.values()), share=True)
-    kept = sum(experiment.rows for experiment in record.told if experiment.id not in intake.changed)
-    check_size(rows=kept + len(new), readout=new.x[0].size)
-    file = store.add_rows(new)
+    rows_after = {experiment.id: experiment.rows for experiment in record.told}
+    rows_after |= {id: len(rows) for id, rows in intake.changed.items()}
+    check_size(rows=sum(rows_after.values()), readout=max(rows.x[0].size for rows in intake.changed.values()))
+    by_header = defaultdict(list)  # some experiments may lack a dropped column
+    for rows in intake.changed.values():
+        by_header[rows.columns].append(rows)
+    files = {header: store.add_rows(Dataset.concatenate(parts, share=True)) for header, parts in by_header.items()}
     known, told = {experiment.id: experiment for experiment in record.experiments}, []
     for id, rows in intake.changed.items():
         before = known.get(id) or ExperimentRecord(id=id, state="told", targets=(), rows=0, cost=0)
@@ -92,20 +104,32 @@ def receive(
                 targets=targets_of(rows),
                 rows=len(rows),
                 cost=setup.space.cost(rows.targets),
-                versions=(*before.versions, file),
+                versions=(*before.versions, files[rows.columns]),
                 round=before.round or len(record.rounds) + 1,
             )
         )
     warm = bool(record.told) and not any(receipt.corrected for receipt in intake.receipts)
-    return record.with_experiments(*told).owing(new_round=True, warm=warm, seconds=seconds), intake.receipts
+    record = record.with_experiments(*told).owing(new_round=True, warm=warm, seconds=seconds)
+    return _with_dropped(store, setup.config, record), intake.receipts
+
+
+def move(store: Store, config: Config, record: Record, experiment: ExperimentRecord, state: str) -> Record:
+    """Put an experiment in a state."""
+    if experiment.state == state:
+        return record
+    record = record.with_experiments(experiment.but(state=state))
+    return _with_dropped(store, config, record.owing(new_round=True, warm=False)) if experiment.versions else record
 
 
 def reconfigure(store: Store, record: Record, objects: Objects, config: Config, found: Mapping[str, str]) -> Record:
     """Take a new config; `found` has the keys that differ. Pending experiments that it rules out are cancelled."""
     check_changeable(found)
+    if record.told and any(within(key, ["data"]) for key in found):
+        explain_change(load_config(record.config).data, config.data, store.columns(record))
     kept = {role: name for role, name in record.objects.items() if f"{role}.kind" not in found}
     copies = keep_copies(store, config, record.copies, renew=found)
     record = record.but(config=config.written(), copies=copies, objects=kept | objects.classes())
+    record = _with_dropped(store, config, record)
     if not found:
         return record
     setup = Setup(store, record, objects)
@@ -116,6 +140,17 @@ def reconfigure(store: Store, record: Record, objects: Objects, config: Config, 
             record = record.with_experiments(pending.but(state="withdrawn"))
     is_stale = any(within(key, REFITTING) for key in found) or not record.told  # the limits set the prior's scale
     return record.owing(new_round=False, warm=False) if is_stale else record
+
+
+def rebuild(store: Store, setup: Setup, record: Record) -> Record:
+    """Make the findings again if they are damaged, and owe the posterior again if that is."""
+    if damage := store.damage(record.posterior):
+        log.warning("%s, so the posterior is fitted again from the stored data.", damage)
+        return record.but(posterior=None, findings=None).owing(new_round=False, warm=False)
+    if record.posterior and (damage := store.damage(record.findings)):
+        log.warning("%s, so it is made again from the posterior.", damage)
+        return record.but(findings=_add_findings(store, setup.posterior(record.posterior)))
+    return record
 
 
 def update(store: Store, setup: Setup, record: Record, *, outputs: bool) -> Record:
@@ -150,8 +185,23 @@ def update(store: Store, setup: Setup, record: Record, *, outputs: bool) -> Reco
         rounds=rounds,
         expected_errors=expected_errors,
         posterior=store.add("posterior", posterior.to_bytes(), ".safetensors"),
-        findings=store.add("posterior", findings(posterior).model_dump_json().encode(), ".json"),
+        findings=_add_findings(store, posterior),
     )
     if outputs:
         write_results(store.directory, posterior, rounds)
     return record
+
+
+def _add_findings(store: Store, posterior: "Posterior") -> str:
+    return store.add("posterior", findings(posterior).model_dump_json().encode(), ".json")
+
+
+def _with_dropped(store: Store, config: Config, record: Record) -> Record:
+    """Note the told columns that `[data]` leaves out. Other columns need a new fit."""
+    has_patterns = config.data.readout or config.data.ignore
+    dropped = Columns.of(store.columns(record), config.data).dropped if has_patterns else ()
+    if dropped == record.dropped:
+        return record
+    if dropped:
+        log.info("Told columns that are left out of the readout: %s.", listed(dropped))
+    return record.but(dropped=dropped).owing(new_round=False, warm=False)

@@ -2,8 +2,10 @@
 
 import hashlib
 import io
+import itertools
 import json
 import logging
+import os
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
@@ -13,11 +15,12 @@ import numpy as np
 from filelock import AcquireReturnProxy, FileLock, Timeout
 from pydantic import ValidationError
 
+from biols.agent.columns import Columns
 from biols.agent.record import FORMAT, ExperimentRecord, Findings, Record
 from biols.agent.rows import Pile, by_experiment
-from biols.dataset import Dataset
+from biols.dataset import Dataset, name_key
 from biols.design import Experiment
-from biols.errors import InputError
+from biols.errors import InputError, listed
 from biols.files.archives import KEYS
 from biols.files.writing import DRAFTS, atomic_write, draft_in, publish
 
@@ -26,6 +29,11 @@ REPORT = "report.html"
 OUTPUTS = ("edges.csv", "variables.csv", "rounds.csv", REPORT, "graph.graphml", "graph.png")
 SHEETS = "sheets"
 _DIGEST_LENGTH = 16
+_OUTDATED_REPORT = (
+    b'<!doctype html>\n<html lang="en"><meta charset="utf-8"><title>Out of date</title>\n'
+    b"<p>The campaign has changed since its report was written. A command that is under way will renew it; "
+    b"otherwise, run <code>biols report</code> on this folder.</p></html>\n"
+)
 
 Loaded = TypeVar("Loaded")
 log = logging.getLogger(__name__)
@@ -44,9 +52,17 @@ class Store:
         self._parsed: tuple[bytes, Record] | None = None
         self._locked_record: Record | None = None
         self._rows: dict[str, dict[str, Dataset]] = {}
+        self._in_use: tuple[Columns, dict[tuple[str, str], Dataset]] = Columns(), {}
         self._pile = Pile()
+        self._intact: dict[str, tuple[int, int]] = {}
+        self._report_before: bytes | None = None
         self._added: list[Path] = []
         self._is_swept = False
+
+    @property
+    def is_writing(self) -> bool:
+        """This thread holds the write lock."""
+        return self._lock.is_locked
 
     def exists(self) -> bool:
         return (self.directory / RECORD).is_file()
@@ -82,6 +98,21 @@ class Store:
                     raise
 
     def commit(self, record: Record) -> None:
+        """The report gives way to a note first, so that not even a crash leaves an outdated experiment on show."""
+        if self.exists() and record != self.read() and self._has_current_report():
+            self._report_before = (self.directory / REPORT).read_bytes()
+            atomic_write(self.directory / REPORT, _OUTDATED_REPORT)
+        self._write(record)
+
+    def has_outdated_report(self) -> bool:
+        with suppress(OSError), (self.directory / REPORT).open("rb") as file:
+            return file.read(len(_OUTDATED_REPORT)) == _OUTDATED_REPORT
+        return False
+
+    def _has_current_report(self) -> bool:
+        return (self.directory / REPORT).is_file() and not self.has_outdated_report()
+
+    def _write(self, record: Record) -> None:
         content, self._locked_record = record.model_dump_json(indent=1).encode(), None
         if not self.exists() or content != (self.directory / RECORD).read_bytes():
             atomic_write(self.directory / RECORD, content)
@@ -93,6 +124,20 @@ class Store:
     def load(self, name: str) -> bytes:
         with self._open(name) as file:
             return file.read()
+
+    def damage(self, *names: str | None) -> str | None:
+        """What is wrong with the first of these files that is missing or changed. Each is read once."""
+        for name in filter(None, names):
+            path = self.directory / name
+            try:
+                with path.open("rb") as file:
+                    stamp = (state := os.fstat(file.fileno())).st_mtime_ns, state.st_size
+                    if self._intact.get(name) != stamp and digest(file) != path.name[:_DIGEST_LENGTH]:
+                        return f"{path} was changed"
+            except FileNotFoundError:
+                return f"{path} is missing"
+            self._intact[name] = stamp
+        return None
 
     def findings(self, record: Record) -> Findings | None:
         return Findings.model_validate_json(self.load(record.findings)) if record.findings else None
@@ -127,11 +172,17 @@ class Store:
 
         A writer gets the store's own arrays, and must not change them.
         """
-        parts = [self.rows(told) for told in record.told] or [Dataset.empty(record.names)]
+        columns = Columns(self.columns(record), record.dropped)
+        parts = [self._rows_in_use(told, columns) for told in record.told] or [Dataset.empty(record.names)]
         return self._pile.join(parts) if self._lock.is_locked else Dataset.concatenate(parts)
 
-    def columns(self, record: Record) -> tuple[str, ...] | None:
-        return next(filter(None, (self.rows(told).columns for told in record.told)), None)
+    def columns(self, record: Record) -> tuple[str, ...]:
+        """Every readout column that was told, dropped or not; none if they have no names."""
+        headers = dict.fromkeys(self.rows(told).columns or () for told in record.told)
+        spellings: dict[str, str] = {}
+        for column in itertools.chain(*sorted(headers, key=len, reverse=True)):
+            spellings.setdefault(name_key(column), column)
+        return tuple(spellings.values())
 
     @contextmanager
     def writing(self) -> Iterator[None]:
@@ -142,7 +193,7 @@ class Store:
         new_folders = [path for path in (self.directory, *self.directory.parents) if not path.exists()]
         (self.directory / "store").mkdir(parents=True, exist_ok=True)
         with self._turn():
-            self._added, self._locked_record = [], None
+            self._added, self._locked_record, self._report_before = [], None, None
             before = self._locked_record = self.read() if self.exists() else None
             try:
                 yield
@@ -164,12 +215,29 @@ class Store:
         finally:
             lock.release()
 
+    def _rows_in_use(self, experiment: ExperimentRecord, columns: Columns) -> Dataset:
+        """The same object each time, so that the pile need not copy it again."""
+        if self._in_use[0] != columns:
+            self._in_use = columns, {}
+        known, key = self._in_use[1], (experiment.versions[-1], experiment.id)
+        if key not in known:
+            if lacking := columns.lacking(self.rows(experiment)):
+                raise InputError(
+                    f"{experiment.id} was told without numbers for {listed(lacking, 5)}, which other experiments "
+                    f"have. Leave such columns out with data.ignore. To use them, first tell {experiment.id} again "
+                    "with them, or withdraw it."
+                )
+            known[key] = columns.in_use(self.rows(experiment))
+        return known[key]
+
     def _add(self, folder: str, write: Callable[[io.BufferedRandom], object], suffix: str) -> str:
         with draft_in(self.directory / "store" / folder) as draft:
             write(draft)
             name = f"store/{folder}/{digest(draft)}{suffix}"
             if not (path := self.directory / name).exists():
                 self._added.append(path)
+                publish(draft, path)
+            elif self.damage(name):
                 publish(draft, path)
         return name
 
@@ -206,7 +274,9 @@ class Store:
             (self.directory / RECORD).unlink(missing_ok=True)
             self._added.append(Path(self._lock.lock_file))
         else:
-            self.commit(before)
+            self._write(before)
+        if self._report_before is not None:
+            atomic_write(self.directory / REPORT, self._report_before)
         for path in self._added:
             path.unlink(missing_ok=True)
         for folder in (*(self.directory / "store").iterdir(), self.directory / "store", *new_folders):

@@ -8,6 +8,8 @@ import torch
 from biols import metrics
 from biols.acquisition import Acquisition
 from biols.agent import Campaign, CampaignFinished
+from biols.design import Limits
+from biols.environments import Environment
 from biols.errors import InputError
 
 PLUGIN = """
@@ -215,3 +217,36 @@ def test_design_variables_name_a_simulators_variables(tmp_path, loop_config):
     campaign = Campaign.create(tmp_path, loop_config | {"rounds": 1}, changes=changes, outputs=False)
     campaign.run()
     assert campaign.data.names == campaign.data.columns == ("x", "y", "w")
+
+
+def test_an_experiment_past_the_size_limit_is_refused_before_it_is_simulated(tmp_path, loop_config):
+    changes = {"environment.readout_size": 20_000, "design.samples": 100_000}
+    with pytest.raises(InputError, match=r"past the limit of 1,000,000,000\. Set design.samples to 50,000 or less"):
+        Campaign.create(tmp_path / "c", loop_config, changes=changes)
+    assert not list(tmp_path.iterdir())
+
+
+def test_a_plugins_readout_is_sized_by_one_row(tmp_path, lab_config):
+    class Wide(Environment):
+        names, limits = ("a", "b", "c"), (Limits(-5, 5),) * 3
+
+        def query(self, values, seed):
+            asked.append(len(values))
+            return np.zeros((len(values), 100_000))
+
+    asked = []
+    campaign = Campaign.create(tmp_path, lab_config, changes={"design.samples": 20_000}, environment=Wide())
+    with pytest.raises(InputError, match=r"Set design\.samples to 10,000 or less"):
+        campaign.run()
+    assert (asked, campaign.pending) == ([1], [])
+
+
+def test_a_lab_is_not_asked_for_more_rows_than_can_be_told(lab, measure, monkeypatch):
+    lab.tell(lab.ask().id, measure(lab.ask().values))
+    for module in ("biols.dataset", "biols.agent.space"):
+        monkeypatch.setattr(f"{module}.MAX_NUMBERS", 5 * 30)
+    with pytest.raises(InputError, match="to 30 or less"):
+        lab.configure({"design.samples": 31})
+    lab.ask()
+    with pytest.raises(InputError, match=r"24 rows told or pending.*to 6 or less"):
+        lab.ask_many(2)

@@ -8,6 +8,7 @@ import shutil
 import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -16,6 +17,7 @@ import pytest
 from biols.agent import Campaign
 from biols.errors import InputError
 from biols.inference import Posterior
+from biols.inference.storage import dump
 
 ROOT = Path(__file__).parents[2]
 STORED = Path(__file__).with_name("stored")
@@ -39,7 +41,7 @@ def test_a_failure_at_any_write_loses_nothing(tmp_path, lab_config, measure, mon
             campaign.tell(experiment.id, measure(experiment.values))
         return campaign
 
-    expected, replace = outcome(play(tmp_path / "unbroken")), os.replace
+    expected, rename = outcome(play(tmp_path / "unbroken")), os.replace
     failures = itertools.cycle([OSError(errno.ENOSPC, "No space left on device"), KeyboardInterrupt()])
     for failing in itertools.count():
         writes = itertools.count()
@@ -47,7 +49,7 @@ def test_a_failure_at_any_write_loses_nothing(tmp_path, lab_config, measure, mon
         def fail_once(*paths, failing=failing, writes=writes):
             if next(writes) == failing:
                 raise next(failures)
-            replace(*paths)
+            rename(*paths)
 
         monkeypatch.setattr(os, "replace", fail_once)
         monkeypatch.setattr(Path, "replace", fail_once)
@@ -148,3 +150,44 @@ def test_a_readout_stored_in_format_1_reads_as_it_did(name):
     posterior = Posterior.from_bytes(stored["posterior"].tobytes())
     assert posterior.latents(stored["x"]) == pytest.approx(stored["z"], abs=0.01)
     assert posterior.decode(stored["z"]) == pytest.approx(stored["decoded"], rel=0.001, abs=0.01)
+
+
+def test_a_posterior_stored_without_column_names_gets_those_of_its_data(lab, fill_sheet, save_table, monkeypatch):
+    with monkeypatch.context() as patch:
+        patch.setattr(Posterior, "to_bytes", lambda posterior: dump(replace(posterior, columns=None)))
+        lab.tell_files([save_table(fill_sheet(lab.sheet(lab.ask().id)))])
+    assert Campaign.open(lab.directory).posterior.columns == ("r1", "r2", "r3", "r4", "r5")
+
+
+@pytest.mark.parametrize("suffix", ["safetensors", "json"])
+@pytest.mark.parametrize("spoil", [Path.unlink, lambda file: file.write_text("{")], ids=["missing", "changed"])
+def test_derived_files_are_rebuilt_and_status_says_how(lab, measure, biols, contents, suffix, spoil):
+    first, second = lab.ask_many(2)
+    lab.tell(first.id, measure(first.values))
+    expected, status = outcome(lab), biols("status", lab.directory).out
+
+    def spoilt():
+        spoil(*lab.directory.glob(f"store/posterior/*.{suffix}"))
+        return Campaign.open(lab.directory)
+
+    for use in (lambda campaign: campaign.posterior, Campaign.ask, lambda campaign: campaign.restore(first.id)):
+        campaign = spoilt()
+        before = contents(lab.directory)
+        assert "rebuilds it" in biols("status", lab.directory).err
+        assert contents(lab.directory) == before
+        use(campaign)
+        after = biols("status", lab.directory)
+        assert after.out == status
+        assert " again from the " in after.err and "rebuilds it" not in after.err
+        assert outcome(lab) == expected
+    spoilt().tell(second.id, measure(second.values))
+    assert lab.posterior.clamped_rows.sum() == 24
+
+
+def test_a_posterior_is_not_rebuilt_from_damaged_data(lab, measure, caplog):
+    lab.tell(lab.ask().id, measure(lab.ask().values))
+    for file in (*lab.directory.glob("store/posterior/*"), *lab.directory.glob("store/data/*")):
+        file.unlink()
+    with pytest.raises(InputError, match=r"\.npz is missing\. Restore it from a copy"):
+        Campaign.open(lab.directory).ask()
+    assert "fitted again from the stored data" in caplog.text

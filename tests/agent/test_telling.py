@@ -198,3 +198,18 @@ def test_fit_joins_the_variables_of_its_files_and_is_open_to_ask(tmp_path, lab_c
     assert len(Campaign.fit(tmp_path / "fit", files, config, report=False).rounds) == 1
     with pytest.raises(InputError, match="different campaign"):
         Campaign.fit(tmp_path / "fit", [save_table([row | {"r1": row["r2"]} for row in old_rows])], config)
+
+
+def test_wavelengths_are_names_and_values_may_be_a_mapping(lab, measure):
+    first, second = lab.ask_many(2)
+    wavelengths = np.arange(400, 450, 10)
+    lab.tell(first.id, pd.DataFrame(measure(first.values), columns=wavelengths))
+    x = pd.DataFrame(measure(second.values), columns=wavelengths.astype(float))
+    lab.tell(second.id, x.iloc[:, ::-1], values={"do(c)": 2})
+    np.testing.assert_array_equal(lab.data.x[12:], x)
+    np.testing.assert_array_equal(lab.data.values[12:], [[np.nan, np.nan, 2]] * 12)
+    np.testing.assert_array_equal(lab.posterior.latents(x.iloc[:, ::-1]), lab.posterior.latents(x.to_numpy()))
+    with pytest.raises(InputError, match=r"differ from the campaign's in \['440', '450.0'\]"):
+        lab.tell(None, x.rename(columns={440: 450}), values={})
+    with pytest.raises(InputError, match="Give that column in values="):
+        lab.tell(None, x.assign(**{"do(a)": 1}), values={})
