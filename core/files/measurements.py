@@ -1,7 +1,8 @@
 """From a table's cells to a `Dataset`."""
 
 import logging
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from functools import partial
 from pathlib import Path
 from unicodedata import normalize
 
@@ -10,12 +11,12 @@ import pyarrow as pa
 
 from biols.dataset import Dataset, check_names, check_size, name_key, narrowed, origins
 from biols.errors import InputError, listed, suggestion
-from biols.files.numerals import MISSING, matches
+from biols.files.numerals import MISSING
 from biols.files.roles import DO, Roles, assign_roles
+from biols.files.summaries import labelled_summaries, summary_rows, units_rows
 from biols.files.table import Table
 from biols.files.tables import read_table
 
-_SUMMARY = r"(?i)(grand |sub)?(totals?|sum|summe|mean|average|avg|median|std|stdev|sd)\W*"
 _log = logging.getLogger("biols.files")
 
 
@@ -33,27 +34,46 @@ def read_measurements(
         wide = sum(map(bool, keys)) > 2  # "Targets, raf" above the table is a note
         return any(map(DO.fullmatch, keys)) or (wide and "targets" in keys) or bool(known and known <= set(keys))
 
-    table = read_table(path, is_header)
-    all_rows = table.rows
-    table = _without_notes(table)
-    if not len(table):
-        raise InputError("There are no rows under the header.")
-    _refuse_summary_rows(table)
-    roles = assign_roles(table, variables=variables or (), columns=columns or (), readout=readout, ignore=ignore)
-    table = table.without(table.blank_rows(roles.readout or [roles.labels["image"]]))
-    if not len(table):
-        raise InputError("The readout is empty in every row.")
-
+    roles_of = partial(assign_roles, variables=variables or (), columns=columns or (), readout=readout, ignore=ignore)
+    table, roles, left_out = _measured_rows(read_table(path, is_header), roles_of)
     columns = columns or [table.header[column] for column in roles.readout] or None
     names = _variables(variables, roles, columns)
     values, targets = _interventions(table, roles, names)
     labels = {role: _labels(table, roles, role) for role in ("experiment", "pair", "sample")}
     x = _readout(table, roles, path.parent)
-    _report_left_out(path, table, roles, np.setdiff1d(all_rows, table.rows))
+    _report_left_out(path, table, roles, left_out)
     origin = origins(path.name, table.rows)
     del table  # the cells take more memory than the copy that Dataset.of makes
     pa.default_memory_pool().release_unused()
     return Dataset.of(x, values, names=names, targets=targets, columns=columns, origin=origin, **labels)
+
+
+def _measured_rows(whole: Table, roles_of: Callable[[Table], Roles]) -> tuple[Table, Roles, dict[str, np.ndarray]]:
+    """The rows to read, the columns' roles, and the numbers of the other rows by why they are left out."""
+    all_rows, whole = whole.rows, _without_notes(whole)
+    if not len(whole):
+        raise InputError("There are no rows under the header.")
+    roles = roles_of(whole.without(np.flatnonzero(labelled_summaries(whole))))
+    units = whole.rows[units_rows(whole, roles)]
+    table = _with_readout(whole, roles, but=units)
+    summaries = table.rows[summary_rows(table, roles)]
+    if len(extra := np.union1d(units, summaries)):
+        roles = roles_of(whole.without(np.searchsorted(whole.rows, extra)))  # a mean of row numbers disguises them
+        table = _with_readout(whole, roles, but=extra)
+    left_out = {
+        "hold units, not numbers": units,
+        "are totals, means or the like": summaries,
+        "have no readout": np.setdiff1d(all_rows, np.append(table.rows, extra), assume_unique=True),
+    }
+    return table, roles, left_out
+
+
+def _with_readout(table: Table, roles: Roles, *, but: np.ndarray) -> Table:
+    unmeasured = table.missing_rows(roles.readout or [roles.labels["image"]])
+    table = table.without(np.union1d(unmeasured, np.searchsorted(table.rows, but)))
+    if not len(table):
+        raise InputError("The readout is empty in every row.")
+    return table
 
 
 def _without_notes(table: Table) -> Table:
@@ -62,14 +82,6 @@ def _without_notes(table: Table) -> Table:
         return table
     lone = table.blank_rows(range(1, len(table.header)))
     return table.without(lone[table.numerals(0).unreadable[lone]]) if len(lone) else table
-
-
-def _refuse_summary_rows(table: Table) -> None:
-    for column, cells in enumerate(table.columns[:3]):
-        if cells.type == "string" and name_key(table.header[column]) != "targets":
-            summary = matches(cells, _SUMMARY)
-            if summary.sum() < len(table) / 2:
-                table.refuse(column, summary, "marks a summary row, not a measurement. Delete the row.")
 
 
 def _variables(given: Sequence[str] | None, roles: Roles, columns: Sequence[str] | None) -> Sequence[str]:
@@ -146,9 +158,10 @@ def _readout(table: Table, roles: Roles, folder: Path) -> np.ndarray:
     return by_column.T
 
 
-def _report_left_out(path: Path, table: Table, roles: Roles, rows: np.ndarray) -> None:
+def _report_left_out(path: Path, table: Table, roles: Roles, rows: dict[str, np.ndarray]) -> None:
     if roles.left_out:
         columns = [f"{table.header[column] or column + 1!r} ({why})" for column, why in roles.left_out.items()]
         _log.warning("%s: columns left out of the readout: %s.", path, listed(columns))
-    if len(rows):
-        _log.warning("%s: rows left out because they have no readout: %s.", path, listed(list(map(str, rows))))
+    for why, numbers in rows.items():
+        if len(numbers):
+            _log.warning("%s: rows left out because they %s: %s.", path, why, listed(list(map(str, numbers))))

@@ -38,6 +38,10 @@ def is_number(cell: str) -> bool:
     return bool(_NUMBER.fullmatch(narrowed(cell)))
 
 
+def is_missing(cells: pa.Array) -> np.ndarray:
+    return pc.is_in(pc.utf8_lower(cells), pa.array(MISSING)).to_numpy(zero_copy_only=False)
+
+
 def matches(cells: pa.Array, pattern: str) -> np.ndarray:
     return pc.match_substring_regex(cells, f"^(?:{pattern})$").to_numpy(zero_copy_only=False)
 
@@ -75,8 +79,7 @@ def read_numerals(cells: pa.Array, *, table_mark: str) -> Numerals:
     )
     readable = point | comma
     values = _floats(pc.if_else(readable & ~ambiguous, pc.replace_substring(plain, "\N{MINUS SIGN}", "-"), None))
-    missing = pc.is_in(pc.utf8_lower(cells), pa.array(MISSING)).to_numpy(zero_copy_only=False)
-    return Numerals(values, ~readable & ~missing, ambiguous)
+    return Numerals(values, ~readable & ~is_missing(cells), ambiguous)
 
 
 def _plain(cells: pa.Array, mark: str) -> np.ndarray:

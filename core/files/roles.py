@@ -123,6 +123,8 @@ def _why_not_readout(table: Table, column: int, *, is_outer: bool) -> str | None
         if not numerals.unreadable.any():
             return "empty"
         if not _BOOKKEEPING_NAME.fullmatch(key) and not _ROW_NUMBER_NAME.fullmatch(key):
+            if 2 * table.is_unsaved(column).sum() >= numerals.unreadable.sum():
+                table.refuse_unsaved(column)
             with_unit = matches(table.columns[column], _NUMBER_WITH_UNIT)
             if 2 * with_unit.sum() > numerals.unreadable.sum():
                 table.refuse(column, with_unit, "is not a plain number. Remove its unit or name it in data.ignore.")

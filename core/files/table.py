@@ -10,12 +10,14 @@ import pyarrow.compute as pc
 
 from biols.dataset import MAX_MAGNITUDE, check_size, name_key
 from biols.errors import InputError
-from biols.files.numerals import Numerals, decimal_mark, is_number, read_numerals
+from biols.files.numerals import Numerals, decimal_mark, is_missing, is_number, read_numerals
 from biols.files.writing import FORMULA_STARTS
 
 MAX_COLUMNS = 100_000
 HEADER_WITHIN = 500
 """Rows that are searched for the header."""
+UNSAVED = "=(no saved value)"
+"""What a workbook's cell holds in place of a formula that was never worked out."""
 
 HeaderTest = Callable[[list[str]], bool]
 """Given the `name_key` of each of a row's cells, says whether that row is surely the header."""
@@ -54,6 +56,26 @@ class Table:
         """The rows that have nothing in any of these columns."""
         return self._rows_where(columns, lambda _, cells: _blank(cells))
 
+    def missing_rows(self, columns: Iterable[int]) -> np.ndarray:
+        """The rows that have nothing, or `NA` or the like, in all of these columns."""
+        return self._rows_where(columns, lambda _, cells: _missing(cells))
+
+    def rows_like(self, row: int) -> np.ndarray:
+        """The rows that have the same cells as this one."""
+        return self._rows_where(range(len(self.columns)), lambda column, cells: _equal(cells, self.cell(row, column)))
+
+    def is_blank(self, column: int) -> np.ndarray:
+        return _blank(self.columns[column])
+
+    def is_unsaved(self, column: int) -> np.ndarray:
+        return _equal(self.columns[column], UNSAVED)
+
+    def changes(self, column: int) -> np.ndarray:
+        """A mask of the rows whose cell differs from the one above."""
+        cells, blank = self.columns[column], self.is_blank(column)
+        differs = pc.not_equal(cells[1:], cells[:-1]).fill_null(True).to_numpy(zero_copy_only=False)
+        return np.append(False, differs & ~(blank[1:] & blank[:-1]))
+
     def without(self, rows: np.ndarray) -> "Table":
         if not len(rows):
             return self
@@ -62,7 +84,11 @@ class Table:
         select = (lambda cells: cells[kept[0] : kept[-1] + 1]) if in_one_run else (lambda cells: cells.take(kept))
         return Table(self.header, tuple(map(select, self.columns)), self.rows[kept], self.usual_mark)
 
+    def cell(self, row: int, column: int) -> str:
+        return _unescaped(self.columns[column][row].cast(pa.string()).as_py() or "")
+
     def text(self, column: int) -> list[str]:
+        self.refuse_unsaved(column)
         return [_unescaped(cell or "") for cell in pc.cast(self.columns[column], pa.string()).to_pylist()]
 
     def numerals(self, column: int, *, first: int | None = None) -> Numerals:
@@ -71,6 +97,8 @@ class Table:
     def numbers(self, column: int, *, advice: str = "") -> np.ndarray:
         """Finite float64 numbers, with NaN for missing cells; anything else is refused by row and column."""
         numerals = self.numerals(column)
+        if numerals.unreadable.any():
+            self.refuse_unsaved(column)
         self.refuse(column, numerals.unreadable, f"is not a number. {advice}")
         self.refuse(
             column,
@@ -89,9 +117,13 @@ class Table:
         """Raise for the first of the rows under this mask, if there is one."""
         if rows.any():
             row = int(rows.argmax())
-            cell = self.text(column)[row]
+            cell = self.cell(row, column)
             shown = repr(cell[:60]) if cell else "the empty cell"
             raise InputError(f"{self.place(row, column)}: {shown} {complaint}".rstrip())
+
+    def refuse_unsaved(self, column: int) -> None:
+        if (unsaved := self.is_unsaved(column)).any():
+            raise unsaved_formula(self.place(int(unsaved.argmax()), column))
 
     @cached_property
     def _mark(self) -> str:
@@ -139,6 +171,13 @@ def no_header() -> InputError:
     return InputError("No header was found. The table needs a row of column names above its data.")
 
 
+def unsaved_formula(place: str) -> InputError:
+    return InputError(
+        f"{place}: this formula has no saved value, as happens when a program writes the workbook. Open it in a "
+        "spreadsheet, recalculate and save it, or name the column in data.ignore."
+    )
+
+
 def is_bare(cells: pa.Array) -> bool:
     """Surely without white space, as numbers are. This is far faster than trimming or searching the cells."""
     if not pa.types.is_string(cells.type) or (text := cells.buffers()[2]) is None:
@@ -154,6 +193,10 @@ def _blank(cells: pa.Array) -> np.ndarray:
     if pa.types.is_string(cells.type):
         return _equal(cells, "")
     return pc.is_null(cells, nan_is_null=True).to_numpy(zero_copy_only=False)
+
+
+def _missing(cells: pa.Array) -> np.ndarray:
+    return is_missing(cells) if pa.types.is_string(cells.type) else _blank(cells)
 
 
 def _equal(cells: pa.Array, text: str) -> np.ndarray:

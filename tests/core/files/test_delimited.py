@@ -52,6 +52,8 @@ FORMS = {
     "full-width brackets": CLEAN.replace("(", wide("(")).replace(")", wide(")")),
     "NA for left alone": CLEAN.replace(",\n", ",NA\n"),
     "label in another case": CLEAN.replace("s2,e1", "s2,E1"),
+    "a total": CLEAN + "Total,,3.749,-97514.625,,\n",
+    "rows with NA for a readout": CLEAN + "s5,e2,NA,NA,,7\n",
     "rows not yet measured": CLEAN + "s5,e2,,,,7\n",
 }
 
@@ -97,7 +99,6 @@ def test_a_title_above_a_table_with_no_special_column(read_text):
         (CLEAN.replace("12.125,-2.25", "12,125,-2,25"), "row 3 has more cells than the header"),
         ("do(a),y\n1,2,5\n2,3,5\n", "row 2 has more cells than the header"),
         ('do(a),y,note\n1,2.5,"wet\n2,3.5,dry\n', "row 2, column 'note'.*not closed"),
-        (CLEAN + "Total,,3.749,-97514.625,,\n", "row 6, column 'sample': 'Total' marks a summary row"),
         ("1.5,2.5\n3.5,NA\n", "No header"),
         (HEADER, "no rows"),
         ("\n", "empty"),

@@ -2,6 +2,7 @@
 
 import datetime
 import io
+import re
 import zipfile
 
 import numpy as np
@@ -23,13 +24,16 @@ AS_TEXT = "experiment,do(a),y1,y2\n1,1.234,0.1,7\n1,1.234,2.345,9\n2,,-0.3,8\n"
 
 @pytest.fixture
 def read_workbook(tmp_path):
-    def read(change):
+    def read(change, rewrite=str, **options):
         workbook = openpyxl.Workbook()
         for row in [HEADER, *ROWS]:
             workbook.active.append(row)
         change(workbook.active)
-        workbook.save(tmp_path / "data.xlsx")
-        return read_data(tmp_path / "data.xlsx")
+        workbook.save(saved := io.BytesIO())
+        with zipfile.ZipFile(saved) as source, zipfile.ZipFile(tmp_path / "data.xlsx", "w") as target:
+            for name in source.namelist():
+                target.writestr(name, rewrite(source.read(name).decode()))
+        return read_data(tmp_path / "data.xlsx", **options)
 
     return read
 
@@ -70,6 +74,68 @@ def test_workbooks(change, read_workbook, read_text, assert_same):
 def test_workbook_refusals(change, message, read_workbook):
     with pytest.raises(InputError, match=message):
         read_workbook(change)
+
+
+def fill(column, name, value):
+    def change(sheet):
+        for row, cell in enumerate([name, value, value, value], start=1):
+            sheet[f"{column}{row}"] = cell
+
+    return change
+
+
+def saving(value, *, kind="n", by_excel=True):
+    """Give each formula a saved value, which openpyxl cannot."""
+
+    def rewrite(xml):
+        xml = re.sub(r'<c (r="\w+")[^>]*>(<f>.*?</f>).*?</c>', rf'<c \1 t="{kind}">\2<v>{value}</v></c>', xml)
+        return xml.replace('fullCalcOnLoad="1"', "") if by_excel else xml
+
+    return rewrite
+
+
+def on_a_later_sheet(sheet):
+    sheet.parent.create_sheet("Notes", 0).append(["Run by", "Ada"])
+    sheet["B3"] = "=B2"
+
+
+@pytest.mark.parametrize(
+    ("change", "rewrite", "place"),
+    [
+        (put("B3", "=B2"), str, r"row 3, column 'do\(a\)'"),
+        (put("B3", "=B2"), saving(0, by_excel=False), r"row 3, column 'do\(a\)'"),
+        (put("B3", "=B2"), lambda xml: re.sub(' r="[A-Z]?[23]"', "", xml), r"row 3, column 'do\(a\)'"),
+        (on_a_later_sheet, str, r"row 3, column 'do\(a\)'"),
+        (put("A4", "=A3+1"), str, "row 4, column 'experiment'"),
+        (fill("F", "ratio", "=C2/D2"), str, "row 2, column 'ratio'"),
+        (lambda sheet: sheet.append([None, None, "=C4", "=D4"]), str, "row 5, column 'y1'"),
+        (fill("F", '="y"&3', 0.5), str, "row 1, column 6"),
+    ],
+    ids=["a dose", "zeros in their place", "no places", "a later sheet", "a label", "a column", "a last row", "a name"],
+)
+def test_formulas_with_no_saved_value_are_refused(change, rewrite, place, read_workbook):
+    with pytest.raises(InputError, match=f"{place}: this formula has no saved value"):
+        read_workbook(change, rewrite)
+
+
+@pytest.mark.parametrize(
+    ("rewrite", "dose"),
+    [(saving(2.5), 2.5), (saving(2.5, by_excel=False), 2.5), (saving(0), 0), (saving("", kind="str"), np.nan)],
+)
+def test_formulas_give_their_saved_value(rewrite, dose, read_workbook):
+    np.testing.assert_array_equal(read_workbook(put("B3", "=B2"), rewrite).values[:, 0], [1.234, dose, np.nan])
+
+
+@pytest.mark.parametrize(
+    "change",
+    [
+        fill("F", "ratio", "=C2/D2"),
+        put("E2", "=TODAY()"),
+        lambda sheet: sheet.append(["Total", None, "=SUM(C2:C4)", "=SUM(D2:D4)"]),
+    ],
+)
+def test_formulas_that_are_not_read_need_no_value(change, read_workbook, read_text, assert_same):
+    assert_same(read_workbook(change, ignore=["ratio"]), read_text(AS_TEXT))
 
 
 def test_parquet(tmp_path, read_text, assert_same):
