@@ -120,7 +120,7 @@ def ask(
 def tell(directory: Folder, data: Data, sets: Sets = None) -> None:
     """Add results, asked for or not, and update the posterior."""
     campaign = Campaign.open(directory)
-    receipts = campaign.tell_files(data, changes=parse_changes(sets or ()), wait=not _has_report(campaign))
+    receipts = campaign.tell_files(data, changes=parse_changes(sets or ()))
     news = [receipt for receipt in receipts if receipt.changed]
     for receipt in receipts if len(receipts) <= SHOWN else news[:SHOWN]:
         print(receipt.message)
@@ -257,12 +257,6 @@ def _conclude(campaign: Campaign) -> None:
     print(summary(campaign), flush=True)
     if campaign.finished and not campaign.pending:
         print(f"The campaign is finished. {campaign.finished}")
-    if _has_report(campaign):  # an old report would contradict the CSV files beside it
-        campaign.report()
-
-
-def _has_report(campaign: Campaign) -> bool:
-    return (campaign.directory / REPORT).exists()
 
 
 def _outcome(before: ExperimentRecord, undo: bool) -> str:

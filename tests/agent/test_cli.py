@@ -1,4 +1,5 @@
 import csv
+import re
 import subprocess
 import sys
 
@@ -61,6 +62,36 @@ def test_ask_says_which_rule_ended_the_campaign_and_set_extends_it(biols, lab):
     assert "rounds was 0 and is now 2" in asked.err
     assert asked.out.count("Sheet:") == 2
     assert "No more can be proposed" in asked.out
+
+
+def test_the_report_follows_the_next_experiment(biols, lab):
+    def upcoming():
+        page = (lab.directory / "report.html").read_text(encoding="utf-8")
+        section = re.search(r'<section id="next".*?</section>', page, re.DOTALL)[0]
+        return re.findall(r"(exp\d+)</strong>: (\d+) rows", section), "Pending" in section
+
+    biols("report", lab.directory)
+    assert upcoming() == ([("exp001", "12")], False)
+    biols("ask", lab.directory)
+    assert upcoming() == ([("exp001", "12")], True)
+    biols("ask", lab.directory, "--set", "design.range=[10, 20]", "--set", "design.samples=7")  # rules exp001 out
+    assert upcoming() == ([("exp002", "7")], True)
+    biols("withdraw", lab.directory, "exp002")
+    assert upcoming() == ([("exp003", "7")], False)
+
+
+def test_a_command_renews_the_report_once(biols, lab, fill_sheet, save_table, monkeypatch):
+    results, renewals = save_table(fill_sheet(lab.sheet(lab.ask().id))), []
+
+    def write(campaign):
+        renewals.append(campaign)
+        (campaign.directory / "report.html").write_text("a report")
+
+    monkeypatch.setattr("biols.agent.report.write_report", write)
+    commands = [["report"], ["tell", results], ["configure", "--set", "design.samples=7"], ["withdraw", "exp001"]]
+    for count, (command, *arguments) in enumerate(commands, start=1):
+        biols(command, lab.directory, *arguments)
+        assert len(renewals) == count
 
 
 def test_run_resumes_and_refuses_another_campaign(tmp_path, biols, loop_file):
