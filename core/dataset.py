@@ -34,7 +34,7 @@ def default_names(count: int) -> tuple[str, ...]:
 
 def narrowed(text: str) -> str:
     """Full-width letters, digits and signs as ASCII, one for one. NFKC would also turn 10² into 102."""
-    return text.translate(_FULL_WIDTH)
+    return text if text.isascii() else text.translate(_FULL_WIDTH)
 
 
 @lru_cache(maxsize=4096)  # every step looks up all the experiments' ids

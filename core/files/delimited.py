@@ -1,9 +1,11 @@
 """CSV and TSV files."""
 
+import codecs
 import csv
 from collections import Counter
 from collections.abc import Iterator
 from contextlib import suppress
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -24,13 +26,14 @@ def read_delimited(path: Path, is_header: HeaderTest) -> Table:
     try:
         with path.open(encoding="utf-8-sig", newline="") as file:
             lines = file.readlines(_HEAD_CHARACTERS)[:HEADER_WITHIN]
-            while file.read(_HEAD_CHARACTERS):  # pyarrow's errors do not tell a wrong encoding from other faults
-                pass
+        has_quotes = _scan(path)
         delimiter, head, above = _layout(lines, is_header)
         header = head[above]
         check_table_size(0, len(header))
         usual_width = Counter(map(len, head[above:])).most_common(1)[0][0]
-        chunks, rows = _records(path, delimiter, width=max(len(header), usual_width), after=above + 1)
+        chunks, rows = _records(
+            path, delimiter, width=max(len(header), usual_width), after=above + 1, has_quotes=has_quotes
+        )
     except UnicodeDecodeError as error:
         raise InputError('The text encoding is not UTF-8. Save the file as "CSV UTF-8" or as .xlsx.') from error
     except (pa.ArrowInvalid, csv.Error) as error:
@@ -45,6 +48,17 @@ def read_delimited(path: Path, is_header: HeaderTest) -> Table:
     table = Table.of(header, columns, rows[order], usual_mark="," if delimiter == ";" else ".")
     _check_quotes(table, delimiter)
     return table
+
+
+def _scan(path: Path) -> bool:
+    """Decode the file, since pyarrow's errors do not single out a wrong encoding. Are there quotes past its head?
+
+    If not, no cell can run over the end of one of pyarrow's blocks, and it cuts them faster.
+    """
+    with path.open("rb") as file:
+        blocks = codecs.iterdecode(iter(partial(file.read, _HEAD_CHARACTERS), b""), "utf-8")
+        is_open = next(blocks, "").count('"') % 2
+        return bool(is_open + sum('"' in block for block in blocks))
 
 
 def _layout(lines: list[str], is_header: HeaderTest) -> tuple[str, list[list[str]], int]:
@@ -68,7 +82,9 @@ def _layout(lines: list[str], is_header: HeaderTest) -> tuple[str, list[list[str
     return delimiter, head, index
 
 
-def _records(path: Path, delimiter: str, *, width: int, after: int) -> tuple[list[list[pa.Array]], np.ndarray]:
+def _records(
+    path: Path, delimiter: str, *, width: int, after: int, has_quotes: bool
+) -> tuple[list[list[pa.Array]], np.ndarray]:
     """Each column's chunks, and each record's row number. Records of another width come last, padded."""
     uneven: dict[int, str] = {}
 
@@ -84,7 +100,7 @@ def _records(path: Path, delimiter: str, *, width: int, after: int) -> tuple[lis
         # With threads, pyarrow does not number the rows that it sets aside.
         pyarrow.csv.ReadOptions(column_names=names, block_size=_BLOCK_BYTES, use_threads=False),
         pyarrow.csv.ParseOptions(
-            delimiter=delimiter, newlines_in_values=True, ignore_empty_lines=False, invalid_row_handler=set_aside
+            delimiter=delimiter, newlines_in_values=has_quotes, ignore_empty_lines=False, invalid_row_handler=set_aside
         ),
         pyarrow.csv.ConvertOptions(column_types=dict.fromkeys(names, pa.string()), check_utf8=False),
     ) as batches:

@@ -78,6 +78,13 @@ def test_blocks_and_uneven_rows_keep_their_order(read_text, assert_same, monkeyp
     assert_same(read_text("Title\n" + HEADER + "\n" + re.sub(",+\n", "\n", body)), expected)
 
 
+def test_cells_of_several_lines_survive_the_ends_of_blocks(read_text, monkeypatch):
+    monkeypatch.setattr(delimited, "_BLOCK_BYTES", 2**18)
+    note = '"' + "wet\n" * 20 + '"'
+    data = read_text("do(a),y,note\n" + "".join(f"1,{row}.5,{note}\n" for row in range(10_000)))
+    np.testing.assert_array_equal(data.x[:, 0], np.arange(10_000) + 0.5)
+
+
 def test_a_title_above_a_table_with_no_special_column(read_text):
     data = read_text("Measured on Monday, by Ada\n\nalpha,beta,gamma\n1.5,2.5,3.5\n0.5,0.1,0.2\n")
     assert data.names == data.columns == ("alpha", "beta", "gamma") and len(data) == 2
