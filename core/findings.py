@@ -2,6 +2,9 @@
 
 from dataclasses import dataclass
 
+ROW_LEFT_OUT = "row left out"
+ZERO_FOR_LEFT_ALONE = "zero for left alone"
+
 
 @dataclass(frozen=True)
 class Verdict:
@@ -24,3 +27,13 @@ class Check:
     name: str
     passed: bool
     message: str
+
+
+@dataclass(frozen=True)
+class Finding:
+    """Something besides edges that the model found: a row of `findings.csv`."""
+
+    kind: str
+    subject: str
+    probability: float
+    detail: str

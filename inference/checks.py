@@ -47,6 +47,8 @@ def run_checks(fitted: Fitted) -> tuple[list[Check], Tensor]:
         _no_drift,
         _light_tails,
     )
+    if residuals.freedom.max() < FEWEST_ROWS:  # the others could not fail
+        return [_all_identified(fitted, residuals)[0]], torch.zeros_like(fitted.noise)
     checks, leaks = zip(*(test(fitted, residuals) for test in tests), strict=True)
     return list(checks), torch.stack(leaks).amax(0).double()
 
@@ -140,7 +142,7 @@ def _noise_is_stable(fitted: Fitted, residuals: Residuals) -> tuple[Check, Tenso
 
 def _mechanisms_are_linear(fitted: Fitted, residuals: Residuals) -> tuple[Check, Tensor]:
     """Probes each residual with two bent shapes of each parent, less what a straight fit to the parents explains."""
-    score, size = torch.zeros(2, *fitted.weights.shape, 2, device=fitted.z.device)
+    score, size = residuals.values.new_zeros(2, *fitted.weights.shape, 2)
     z, is_parent = residuals.latents, fitted.weights != 0
     shapes = torch.stack([residuals.centred(shape).T for shape in (z, z.abs(), (2 * z).tanh_())])
     terms = (residuals.weighted, residuals.weighted_squares, residuals.free_weight)
@@ -183,9 +185,6 @@ def _light_tails(fitted: Fitted, residuals: Residuals) -> tuple[Check, Tensor]:
     rows = residuals.freedom.clamp(min=1)
     excess = residuals.values.square().square_().sum(0) / rows - 3
     failed = (excess > 1 + 10 * math.sqrt(24) / rows.sqrt()) & (rows >= FEWEST_ROWS)
-    problem = (
-        "The noise of {} has heavy tails or outliers. Edges and weights rest on averages and still hold; "
-        "predictions understate extreme rows."
-    )
+    problem = "The noise of {} has heavy tails, so predictions understate extreme rows."
     check = _check("Gaussian noise", failed, fitted, "The noise has no heavy tails.", problem)
     return check, torch.zeros_like(rows)

@@ -3,6 +3,7 @@
 import math
 from dataclasses import dataclass
 from functools import cached_property
+from typing import Any
 
 import torch
 from torch import Tensor
@@ -86,7 +87,7 @@ def examine(latents: Latents, weights: Tensor, noise: Tensor, tested: slice = sl
 
 def describe(
     latents: Latents,
-    fields: dict[str, Tensor],
+    fields: dict[str, Any],
     *,
     ridge: Tensor,
     offsets: Tensor,

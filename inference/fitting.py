@@ -10,17 +10,23 @@ from biols.design import Limits
 from biols.inference.collapsed.posterior import collapsed_posterior
 from biols.inference.describing import sound_rows
 from biols.inference.devices import threads_for
+from biols.inference.outliers.sifting import Sieve
 from biols.inference.posterior import Posterior
 from biols.inference.priors import GraphPrior, with_earlier
 from biols.inference.problem import Problem
 from biols.inference.randomness import Randomness, seeded
-from biols.inference.reading import read
+from biols.inference.reading import observed_columns, read
+from biols.inference.readout import Reading
 from biols.inference.variational.decoder import DecoderReadout
 from biols.inference.variational.method import choose_method
+from biols.memory import explaining_memory
 from biols.prior_knowledge import check_prior
 from biols.settings import PosteriorSettings, PriorSettings
 
+MOST_FITS = 4
 
+
+@explaining_memory()
 def fit(
     data: Dataset,
     *,
@@ -43,19 +49,39 @@ def fit(
         knowledge = with_earlier(knowledge, data.names, earlier.names, earlier.edge_probabilities())
     is_variational = settings.kind == "variational"
     method = choose_method(settings.variational, prior, knowledge, earlier is not None) if is_variational else None
-    readout = previous.readout if previous else None
-    readout = readout.encoder if isinstance(readout, DecoderReadout) else readout
-    settled = sound_rows(previous, len(data)) > 0
-    with threads_for(len(data.names), data.x.size):
-        reading = read(data, settings.readout, readout, seed, device, settled=settled) if len(data) else None
-        with torch.no_grad():
-            problem = Problem.of(data, reading, limits, device)
-            graph_prior = GraphPrior(knowledge, prior, Randomness(seed, device))
-            if method and reading:  # with no rows, both kinds are the prior
-                from biols.inference.variational.posterior import VariationalFit  # imports Pyro
+    if previous is not None and previous.weights.device != torch.empty(0, device=device).device:
+        previous = Posterior.from_bytes(previous.to_bytes(), device)
 
-                job = VariationalFit(data, problem, reading, method, settings.variational, prior, graph_prior, earlier)
-                with seeded(seed, device):
-                    return replace(job.posterior(), columns=data.columns)
-            posterior = collapsed_posterior(data.names, problem, reading, graph_prior, settings, previous)
-            return replace(posterior, columns=data.columns)
+    def infer(rows: Dataset, start: Posterior | None) -> tuple[Posterior, Reading | None]:
+        readout = start.readout if start else None
+        readout = readout.encoder if isinstance(readout, DecoderReadout) else readout
+        settled = sound_rows(start, len(rows)) > 0
+        reading = read(rows, settings.readout, readout, seed, device, settled=settled) if len(rows) else None
+        problem = Problem.of(rows, reading, limits, device)
+        graph_prior = GraphPrior(knowledge, prior, Randomness(seed, device))
+        if method and reading:  # with no rows, both kinds are the prior
+            from biols.inference.variational.posterior import VariationalFit  # imports Pyro
+
+            job = VariationalFit(rows, problem, reading, method, settings.variational, prior, graph_prior, earlier)
+            with seeded(seed, device):
+                return job.posterior(), reading
+        return collapsed_posterior(rows.names, problem, reading, graph_prior, settings, start), reading
+
+    with threads_for(len(data.names), data.x.size), torch.no_grad():
+        if not len(data):
+            return infer(data, previous)[0]
+        suspects = torch.tensor(previous.left_out if previous else (), dtype=torch.long, device=device)
+        sieve = Sieve(data, observed_columns(data, settings.readout), suspects, device)
+        for attempts_left in reversed(range(MOST_FITS)):
+            posterior, reading = infer(sieve.kept(), previous)
+            assert reading is not None
+            if not sieve.judge(posterior, reading) or not attempts_left:
+                break
+            previous = replace(posterior, state={}) if sieve.follow_verdicts() else posterior
+    return replace(
+        posterior,
+        columns=data.columns,
+        checks=(*posterior.checks, *sieve.checks()),
+        findings=tuple(sieve.findings()),
+        left_out=tuple(sieve.left_out.tolist()),
+    )

@@ -9,7 +9,7 @@ import torch
 from torch import Tensor
 
 from biols.errors import InputError
-from biols.findings import Check, Verdict
+from biols.findings import Check, Finding, Verdict
 from biols.frames import readout_by_name, values_by_name
 from biols.inference.devices import eye
 from biols.inference.readout import Readout
@@ -87,6 +87,9 @@ class Posterior:
     evidence: Evidence
     state: dict[str, Tensor]
     """Where inference stopped, for the next fit to start from."""
+    findings: tuple[Finding, ...] = ()
+    left_out: tuple[int, ...] = ()
+    """The indices of the rows that were taken for outliers."""
     readout: Readout | None = None
     latent_map: LatentMap | None = None
     columns: tuple[str, ...] | None = None

@@ -17,19 +17,10 @@ def read(
     data: Dataset, kind: ReadoutKind, previous: Readout | None, seed: int, device: torch.device, *, settled: bool
 ) -> Reading:
     """`settled` says that `previous` passed the checks on nearly all of these rows, so that a linear one can stay."""
-    d, size = len(data.names), math.prod(data.x.shape[1:])
     x = as_tensor(data.x, device)
     if not x.is_floating_point() and x.dtype != torch.uint8:
         x = x.double()  # torch has few operations on the other integer types
-    columns = data.observed_columns()
-    if kind == "identity" and columns is None:
-        if data.columns is not None or size != d:
-            raise InputError(
-                f'posterior.readout = "identity" needs one readout column for each of the {d} variables, under its '
-                f"name where columns have names; the readout has {size} columns."
-            )
-        columns = list(range(d))
-    if columns is not None and kind in ("auto", "identity"):
+    if (columns := observed_columns(data, kind)) is not None:
         return read_identity(x, columns)
     may_stay = settled and kind in ("auto", "linear")
     if may_stay and type(previous) is LinearReadout and previous.shape == list(x.shape[1:]):
@@ -40,3 +31,16 @@ def read(
     if kind == "linear" or kind == "identity":
         return linear
     return neural.read(data, x, linear, kind=kind, previous=previous, seed=seed)
+
+
+def observed_columns(data: Dataset, kind: ReadoutKind) -> list[int] | None:
+    """Each variable's own column, if the variables are to be read directly."""
+    d, size, columns = len(data.names), math.prod(data.x.shape[1:]), data.observed_columns()
+    if kind == "identity" and columns is None:
+        if data.columns is not None or size != d:
+            raise InputError(
+                f'posterior.readout = "identity" needs one readout column for each of the {d} variables, under its '
+                f"name where columns have names; the readout has {size} columns."
+            )
+        return list(range(d))
+    return columns if kind in ("auto", "identity") else None

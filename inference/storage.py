@@ -8,7 +8,7 @@ import safetensors.torch
 import torch
 from torch import Tensor
 
-from biols.findings import Check, Verdict
+from biols.findings import Check, Finding, Verdict
 from biols.inference.linear import IdentityReadout, LinearReadout
 from biols.inference.neural import READOUTS
 from biols.inference.posterior import Evidence, LatentMap, Posterior
@@ -23,6 +23,8 @@ def dump(posterior: Posterior) -> bytes:
         "columns": posterior.columns,
         "verdicts": [dataclasses.asdict(verdict) for verdict in posterior.verdicts],
         "checks": [dataclasses.asdict(check) for check in posterior.checks],
+        "findings": [dataclasses.asdict(finding) for finding in posterior.findings],
+        "left_out": posterior.left_out,
         "rows_to_identify": posterior.evidence.rows_to_identify,
         "readout": None if readout is None else {"kind": readout.kind, "arguments": readout.arguments},
     }
@@ -60,6 +62,8 @@ def load(data: bytes, device: torch.device) -> Posterior:
         names=tuple(description["names"]),
         verdicts=tuple(Verdict(**verdict) for verdict in description["verdicts"]),
         checks=tuple(Check(**check) for check in description["checks"]),
+        findings=tuple(Finding(**finding) for finding in description.get("findings", ())),
+        left_out=tuple(description.get("left_out", ())),
         evidence=Evidence(rows_to_identify=description["rows_to_identify"], **part("evidence")),
         state=part("state"),
         readout=readout,

@@ -25,6 +25,8 @@ GROWTH = 2
 """Once the rows have grown by this factor, the readout is chosen and trained afresh, and so forgets early mistakes."""
 SCARCE_ROWS, SCARCE_GROWTH = 500, 1.25
 """A curved decoder that began on few rows has the worst mistakes, and a few more steps do not undo them."""
+KEPT_ROWS = 0.9
+"""Leaving a few outliers out is no reason to train afresh."""
 
 Kind = Literal["auto", "mlp", "conv"]
 
@@ -38,7 +40,7 @@ def resume(data: Dataset, x: Tensor, *, kind: Kind, previous: Readout | None, se
     if (
         (type(previous), previous.shape) != (_readout_type(kind, x), list(x.shape[1:]))
         or not labels.name_the_same(previous)
-        or not len(previous.known) <= len(x) < growth * previous.first_rows
+        or not KEPT_ROWS * len(previous.known) <= len(x) < growth * previous.first_rows
     ):
         return None
     from biols.inference.neural.fitting import train_further

@@ -116,9 +116,9 @@ def test_the_others_identify_the_variables_first(prior, space, kind, options):
         ("cover", {"strength": float("nan")}, "options.strength is nan"),
         ("effect", {}, "missing a required .*argument: 'target'"),
         ("effect", {"target": "a", "source": "A"}, "name two variables"),
-        ("effect", {"target": "cc"}, "unknown variable 'cc'. Did you mean 'c'"),
+        ("effect", {"target": "cc"}, "names 'cc', which is not a variable. Did you mean 'c'"),
         ("reach", {"values": {}}, "options.values is {}"),
-        ("reach", {"values": {"f": 1}}, "unknown variable 'f'"),
+        ("reach", {"values": {"f": 1}}, "names 'f'"),
     ],
 )
 def test_bad_options_are_refused_by_name(prior, space, kind, options, message):
