@@ -19,7 +19,7 @@ from biols.agent.config import Config
 from biols.agent.config_file import PLUGIN_KEYS, Changes, ConfigSource, load_config
 from biols.agent.intake import Intake, Receipt
 from biols.agent.outputs import Outputs
-from biols.agent.record import ExperimentRecord, Findings, Record, Round
+from biols.agent.record import ExperimentRecord, Overview, Record, Round
 from biols.agent.seeds import Stream, derive_seed
 from biols.agent.setup import Objects, Setup, first_record
 from biols.agent.sources import FilePath, Layout, Source, read_files, rows_of
@@ -268,16 +268,16 @@ class Campaign:
                 self._updated()
         return self._store.latest(lambda record: self._setup().shared_posterior(record.posterior))
 
-    def snapshot(self) -> tuple[Record, Findings | None]:
-        """The record and its posterior's findings, without torch and without waiting for a writer."""
+    def snapshot(self) -> tuple[Record, Overview | None]:
+        """The record and its posterior's overview, without torch and without waiting for a writer."""
         while True:
             record = self._record
             with suppress(InputError, FileNotFoundError):
                 if not self._store.damage(record.posterior, record.findings):
-                    return record, self._store.findings(record)
+                    return record, self._store.overview(record)
             if (damage := self._store.damage(record.posterior, record.findings)) and self._record == record:
                 log.warning("%s. `biols report %s` rebuilds it from the stored data.", damage, self.directory)
-                return record, None if self._store.damage(record.findings) else self._store.findings(record)
+                return record, None if self._store.damage(record.findings) else self._store.overview(record)
 
     @property
     def _record(self) -> Record:

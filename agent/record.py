@@ -5,7 +5,7 @@ from typing import Any, Literal, Self
 from pydantic import BaseModel, ConfigDict, JsonValue
 
 from biols.design import Limits
-from biols.findings import Check, Verdict
+from biols.findings import Check, Finding, Verdict
 
 FORMAT = 1
 
@@ -60,13 +60,14 @@ class Update(Stored):
     """Already spent on this round."""
 
 
-class Findings(Stored):
+class Overview(Stored):
     """What `status` shows of a posterior, readable without torch."""
 
     edges: tuple[tuple[str, str, float], ...]
     """Source, target and probability, for edges that are not ruled out."""
     verdicts: tuple[Verdict, ...]
     checks: tuple[Check, ...]
+    findings: tuple[Finding, ...] = ()
 
 
 class Record(Stored):

@@ -1,4 +1,4 @@
-"""A posterior as CSV results, and as the findings that `status` reads."""
+"""A posterior as CSV results, and as the overview that `status` reads."""
 
 import itertools
 from collections.abc import Iterable, Mapping, Sequence
@@ -9,9 +9,9 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from biols.agent.record import Findings, Round
+from biols.agent.record import Overview, Round
 from biols.files import write_csv
-from biols.findings import Verdict
+from biols.findings import Finding, Verdict
 
 if TYPE_CHECKING:
     from biols.inference import Posterior
@@ -30,6 +30,7 @@ def write_results(directory: Path, posterior: "Posterior", rounds: Sequence[Roun
         ([names[i], names[j], *numbers[i][j]] for i, j in itertools.permutations(range(len(names)), 2)),
     )
     write_records(directory / "variables.csv", Verdict, posterior.verdicts)
+    write_records(directory / "findings.csv", Finding, posterior.findings)
     write_rounds(directory / "rounds.csv", rounds)
 
 
@@ -45,7 +46,7 @@ def write_rounds(path: Path, rounds: Sequence[Mapping[str, object]], first: Sequ
     write_csv(path, columns, (map(row.get, columns) for row in rounds))
 
 
-def findings(posterior: "Posterior") -> Findings:
+def overview(posterior: "Posterior") -> Overview:
     names, probabilities = posterior.names, posterior.edge_probabilities()
     edges = tuple((names[i], names[j], float(probabilities[i, j])) for i, j in np.argwhere(probabilities > RULED_OUT))
-    return Findings(edges=edges, verdicts=tuple(posterior.verdicts), checks=tuple(posterior.checks))
+    return Overview(edges=edges, verdicts=posterior.verdicts, checks=posterior.checks, findings=posterior.findings)

@@ -8,6 +8,7 @@ import numpy as np
 
 from biols import metrics
 from biols.environments import Environment
+from biols.plugins import refusing_exit
 
 if TYPE_CHECKING:
     from biols.inference import Posterior
@@ -38,5 +39,6 @@ class Scorer:
     def _fresh_rows(self) -> tuple[np.ndarray, np.ndarray] | None:
         if type(self._environment).observe is Environment.observe:  # no latents to be had: spare it the query
             return None
-        x, z = self._environment.observe(np.full((FRESH_ROWS, len(self._environment.names)), np.nan), self._seed)
+        with refusing_exit():
+            x, z = self._environment.observe(np.full((FRESH_ROWS, len(self._environment.names)), np.nan), self._seed)
         return None if z is None else (x, z)

@@ -25,6 +25,7 @@ from biols.environments.checker import check_declarations
 from biols.environments.settings import SIMULATORS
 from biols.environments.simulator import Simulator
 from biols.errors import InputError
+from biols.plugins import refusing_exit
 from biols.prior_knowledge import check_prior
 
 if TYPE_CHECKING:
@@ -32,6 +33,8 @@ if TYPE_CHECKING:
 
     from biols.acquisition import Acquisition
     from biols.inference import Posterior
+
+_DEFINING = ("config", "copies", "objects", "declared")
 
 
 @dataclass(frozen=True)
@@ -53,7 +56,7 @@ class Setup:
         self.shared_posterior = lru_cache(maxsize=1)(self._named_posterior)
 
     def fits(self, record: Record) -> bool:
-        return all(getattr(record, key) == getattr(self._record, key) for key in ("config", "copies", "objects"))
+        return all(getattr(record, key) == getattr(self._record, key) for key in _DEFINING)
 
     def check(self) -> None:
         """Raise now whatever a later round would raise over the config."""
@@ -61,7 +64,8 @@ class Setup:
         check_prior(self.config.prior, self.space.names)
         self.device()
         if self._objects.acquisition is not None or "acquisition" not in self._record.objects:
-            self.acquisition().check(self.space)
+            with refusing_exit():
+                self.acquisition().check(self.space)
 
     def readout_size(self, record: Record) -> int | None:
         """The numbers in a row, where they are known without running anything of the user's."""

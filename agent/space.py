@@ -31,17 +31,21 @@ def design_space(
 
 
 def limits_seen(parts: Sequence[Dataset]) -> tuple[Limits, ...]:
-    """The range that each variable was set to; else the one it was seen in; else the one all variables were set to."""
     for part in parts:
         parts[0].check_compatible(part)
-    values = np.concatenate([part.values for part in parts])
-    observed = next(filter(None, (part.observed_columns() for part in parts)), None)
+    columns = next(filter(None, (part.observed_columns() for part in parts)), None)
+    observed = None if columns is None else np.concatenate([part.x[:, columns] for part in parts])
+    return limits_of(np.concatenate([part.values for part in parts]), observed)
+
+
+def limits_of(values: np.ndarray, observed: np.ndarray | None) -> tuple[Limits, ...]:
+    """The range that each variable was set to; else the one it was seen in; else the one all variables were set to."""
     every_value = values[~np.isnan(values)]
     limits = []
     for index, column in enumerate(values.T):
         seen = column[~np.isnan(column)]
-        if not seen.size and observed:
-            seen = np.concatenate([part.x[:, observed[index]] for part in parts])
+        if not seen.size and observed is not None:
+            seen = observed[:, index]
         elif not seen.size:
             seen = every_value if every_value.size else np.array([-1, 1])
         limits.append(Limits(float(seen.min()), float(seen.max())))

@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 
 from biols.agent import stopping, wording
 from biols.agent.campaign import Campaign
-from biols.agent.record import ExperimentRecord, Findings, Record
+from biols.agent.record import ExperimentRecord, Overview, Record
 from biols.agent.results import RULED_OUT, SETTLED
 from biols.agent.wording import counted, setting
 from biols.design import Limits
@@ -15,13 +15,14 @@ from biols.findings import Verdict
 SHOWN = 20
 _REASONS_SHOWN = 3
 _NO_RESULTS = "No results are in use, so the posterior is the prior."
+_FOUND = "Findings, with their probabilities"
 
 _Edge = tuple[str, str, float]
 
 
 def status(campaign: Campaign, *, shown: int | None = SHOWN) -> str:
     """Lists are cut after `shown` lines."""
-    record, findings = campaign.snapshot()
+    record, overview = campaign.snapshot()
     lines = [
         *_progress(campaign, record),
         *_section("Pending", [_describe(experiment) for experiment in record.pending], shown),
@@ -29,7 +30,7 @@ def status(campaign: Campaign, *, shown: int | None = SHOWN) -> str:
     ]
     if withdrawn := [_describe(experiment) for experiment in record.experiments if experiment.state == "withdrawn"]:
         lines += _section("Withdrawn", withdrawn, shown)
-    lines += _knowledge(record, findings, shown) if findings and record.told else ()
+    lines += _knowledge(record, overview, shown) if overview and record.told else ()
     lines += () if record.told else ("", _NO_RESULTS)
     if shown is None:
         space = campaign.space
@@ -39,16 +40,18 @@ def status(campaign: Campaign, *, shown: int | None = SHOWN) -> str:
 
 def summary(campaign: Campaign) -> str:
     """What is known, and the reasons to doubt it."""
-    record, findings = campaign.snapshot()
-    if findings is None or not record.told:
+    record, overview = campaign.snapshot()
+    if overview is None or not record.told:
         return _NO_RESULTS
-    verdicts, (settled, doubtful) = findings.verdicts, _settled_and_doubtful(findings)
+    verdicts, (settled, doubtful) = overview.verdicts, _settled_and_doubtful(overview)
     facts = [counted(sum(told.rows for told in record.told), "row"), f"{counted(len(settled), 'edge')} settled"]
     facts += [f"{len(doubtful):,} doubtful"] if _has_known_pair(verdicts) else []
     facts += [f"{counted(unknown, 'pair')} unknown"] if (unknown := wording.unknown_pairs(verdicts)) else []
     lines = [f"Round {len(record.rounds)}: {', '.join(facts)}, {record.expected_errors:.2f} expected errors."]
-    lines += [*_caveat(record, findings), *_by_reason(verdicts)]
-    checks, names = wording.telling_checks(findings.checks, verdicts), record.names
+    lines += [*_caveat(record, overview), *_by_reason(verdicts)]
+    found = _found(overview)
+    lines += _section(_FOUND, found, SHOWN // 4)[1:] if found else []
+    checks, names = wording.telling_checks(overview.checks, verdicts), record.names
     if problems := [wording.first_sentence(check.message, names) for check in checks if not check.passed]:
         lines.append(f"{counted(len(problems), 'check')} failed (`biols status` says more):")
         lines += [f"  {problem}" for problem in problems]
@@ -77,12 +80,12 @@ def _progress(campaign: Campaign, record: Record) -> Iterator[str]:
         yield f"{'No more will be proposed' if record.pending else 'Finished'}. {campaign.finished}"
 
 
-def _knowledge(record: Record, findings: Findings, shown: int | None) -> Iterator[str]:
+def _knowledge(record: Record, overview: Overview, shown: int | None) -> Iterator[str]:
     def edge_lines(edges: list[_Edge]) -> list[str]:
         return [f"{source} -> {target}  {probability:.2f}" for source, target, probability in edges]
 
-    verdicts, (settled, doubtful) = findings.verdicts, _settled_and_doubtful(findings)
-    if caveat := _caveat(record, findings):
+    verdicts, (settled, doubtful) = overview.verdicts, _settled_and_doubtful(overview)
+    if caveat := _caveat(record, overview):
         yield from ("", *caveat)
     yield from _section(f"Settled edges, with probability {SETTLED} or more", edge_lines(settled), shown)
     if _has_known_pair(verdicts):
@@ -94,7 +97,8 @@ def _knowledge(record: Record, findings: Findings, shown: int | None) -> Iterato
     yield from _section("Variables not identified", doubts, shown)
     unscaled = [f"{v.name}: {v.reason}" for v in verdicts if v.identified and not v.scale_known]
     yield from _section("Variables of unknown scale", unscaled, shown) if unscaled else ()
-    checks = wording.telling_checks(findings.checks, verdicts)
+    yield from _section(_FOUND, found, shown) if (found := _found(overview)) else ()
+    checks = wording.telling_checks(overview.checks, verdicts)
     if failed := [check.message for check in checks if not check.passed]:
         yield from _section("Failed checks", failed, None)
     elif checks:
@@ -103,10 +107,17 @@ def _knowledge(record: Record, findings: Findings, shown: int | None) -> Iterato
         yield from ("", wording.why_no_checks(verdicts))
 
 
-def _settled_and_doubtful(findings: Findings) -> tuple[list[_Edge], list[_Edge]]:
+def _found(overview: Overview) -> list[str]:
+    return [
+        f"{finding.kind.capitalize()}: {finding.subject} ({finding.probability:.2f}). {finding.detail}"
+        for finding in wording.likely(overview.findings)
+    ]
+
+
+def _settled_and_doubtful(overview: Overview) -> tuple[list[_Edge], list[_Edge]]:
     """The likeliest first. An edge at an unidentified variable is unknown, unless prior knowledge settles it."""
-    identified = {verdict.name for verdict in findings.verdicts if verdict.identified}
-    edges = sorted(findings.edges, key=lambda edge: -edge[2])
+    identified = {verdict.name for verdict in overview.verdicts if verdict.identified}
+    edges = sorted(overview.edges, key=lambda edge: -edge[2])
     settled = [edge for edge in edges if edge[2] >= SETTLED]
     return settled, [edge for edge in edges[len(settled) :] if identified.issuperset(edge[:2])]
 
@@ -115,10 +126,10 @@ def _has_known_pair(verdicts: Sequence[Verdict]) -> bool:
     return sum(verdict.identified for verdict in verdicts) > 1
 
 
-def _caveat(record: Record, findings: Findings) -> list[str]:
+def _caveat(record: Record, overview: Overview) -> list[str]:
     """What the lists of edges leave out, if that matters."""
-    caveat = wording.not_identified(findings.verdicts) or wording.unlisted_doubt(
-        [probability for *_, probability in findings.edges], record.expected_errors or 0.0
+    caveat = wording.not_identified(overview.verdicts) or wording.unlisted_doubt(
+        [probability for *_, probability in overview.edges], record.expected_errors or 0.0
     )
     return [caveat] if caveat else []
 
@@ -148,5 +159,7 @@ def _describe(experiment: ExperimentRecord) -> str:
 def _section(title: str, lines: list[str], shown: int | None) -> list[str]:
     if not lines:
         return ["", f"{title}: none."]
-    rest = [f"... and {len(lines) - shown} more (--all lists them)"] if shown and len(lines) > shown else []
+    rest = (
+        [f"... and {len(lines) - shown} more (`biols status --all` lists them)"] if shown and len(lines) > shown else []
+    )
     return ["", f"{title} ({len(lines)}):", *(f"  {line}" for line in (*lines[:shown], *rest))]

@@ -5,6 +5,7 @@ import logging
 import time
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -17,15 +18,16 @@ from biols.agent.config import Config
 from biols.agent.config_file import load_config
 from biols.agent.intake import Intake, Receipt, targets_of, unused_id
 from biols.agent.record import ExperimentRecord, Proposal, Record, Round
-from biols.agent.results import findings, write_results
+from biols.agent.results import overview, write_results
 from biols.agent.seeds import Stream, derive_seed
 from biols.agent.setup import Objects, Setup
 from biols.agent.sources import Source
-from biols.agent.space import allows, check_room
+from biols.agent.space import allows, check_room, design_space, limits_of
 from biols.agent.store import Store
 from biols.dataset import Dataset, check_size, name_key
-from biols.design import Experiment
-from biols.errors import listed
+from biols.design import DesignSpace, Experiment, Limits
+from biols.errors import InputError, listed
+from biols.findings import ZERO_FOR_LEFT_ALONE
 
 if TYPE_CHECKING:
     from biols.inference import Posterior
@@ -134,22 +136,19 @@ def reconfigure(store: Store, record: Record, objects: Objects, config: Config, 
         return record
     setup = Setup(store, record, objects)
     setup.check()
-    for pending in record.pending:
-        if not allows(setup.space, store.proposal(record, pending).values):
-            log.warning("%s is outside the new limits and is withdrawn. If it was run, tell it anyway.", pending.id)
-            record = record.with_experiments(pending.but(state="withdrawn"))
+    record = _within_limits(store, setup.space, record)
     is_stale = any(within(key, REFITTING) for key in found) or not record.told  # the limits set the prior's scale
     return record.owing(new_round=False, warm=False) if is_stale else record
 
 
 def rebuild(store: Store, setup: Setup, record: Record) -> Record:
-    """Make the findings again if they are damaged, and owe the posterior again if that is."""
+    """Make the overview again if it is damaged, and owe the posterior again if that is."""
     if damage := store.damage(record.posterior):
         log.warning("%s, so the posterior is fitted again from the stored data.", damage)
         return record.but(posterior=None, findings=None).owing(new_round=False, warm=False)
     if record.posterior and (damage := store.damage(record.findings)):
         log.warning("%s, so it is made again from the posterior.", damage)
-        return record.but(findings=_add_findings(store, setup.posterior(record.posterior)))
+        return record.but(findings=_add_overview(store, setup.posterior(record.posterior)))
     return record
 
 
@@ -185,15 +184,43 @@ def update(store: Store, setup: Setup, record: Record, *, outputs: bool) -> Reco
         rounds=rounds,
         expected_errors=expected_errors,
         posterior=store.add("posterior", posterior.to_bytes(), ".safetensors"),
-        findings=_add_findings(store, posterior),
+        findings=_add_overview(store, posterior),
     )
+    if (declared := _declared(setup, record, data, posterior)) != record.declared:
+        with suppress(InputError):  # a step or a level that the user gave may need the wider range
+            space = design_space(config.design, record.names, declared, binding=False)
+            record = _within_limits(store, space, record.but(declared=declared))
     if outputs:
         write_results(store.directory, posterior, rounds)
     return record
 
 
-def _add_findings(store: Store, posterior: "Posterior") -> str:
-    return store.add("posterior", findings(posterior).model_dump_json().encode(), ".json")
+def _within_limits(store: Store, space: DesignSpace, record: Record) -> Record:
+    for pending in record.pending:
+        if not allows(space, store.proposal(record, pending).values):
+            log.warning("%s is outside the new limits and is withdrawn. If it was run, tell it anyway.", pending.id)
+            record = record.with_experiments(pending.but(state="withdrawn"))
+    return record
+
+
+def _declared(setup: Setup, record: Record, data: Dataset, posterior: "Posterior") -> tuple[Limits, ...] | None:
+    """Limits that come from the first data follow its rows in use, so that they never reach a value left out."""
+    if record.declared is None or setup.config.environment is not None or "environment" in record.objects:
+        return record.declared
+    is_first = np.zeros(len(data), dtype=bool)
+    for experiment, end in zip(record.told, itertools.accumulate(told.rows for told in record.told), strict=True):
+        is_first[end - experiment.rows : end] = experiment.round == 1
+    is_first[list(posterior.left_out)] = False
+    if not is_first.any():
+        return record.declared
+    zeros = [finding.subject for finding in posterior.findings if finding.kind == ZERO_FOR_LEFT_ALONE]
+    values = np.where((data.values == 0) & np.isin(record.names, zeros), np.nan, data.values)[is_first]
+    columns = data.observed_columns()
+    return limits_of(values, None if columns is None else data.x[:, columns][is_first])
+
+
+def _add_overview(store: Store, posterior: "Posterior") -> str:
+    return store.add("posterior", overview(posterior).model_dump_json().encode(), ".json")
 
 
 def _with_dropped(store: Store, config: Config, record: Record) -> Record:

@@ -16,7 +16,7 @@ from filelock import AcquireReturnProxy, FileLock, Timeout
 from pydantic import ValidationError
 
 from biols.agent.columns import Columns
-from biols.agent.record import FORMAT, ExperimentRecord, Findings, Record
+from biols.agent.record import FORMAT, ExperimentRecord, Overview, Record
 from biols.agent.rows import Pile, by_experiment
 from biols.dataset import Dataset, name_key
 from biols.design import Experiment
@@ -26,7 +26,7 @@ from biols.files.writing import DRAFTS, atomic_write, draft_in, publish
 
 RECORD = "campaign.json"
 REPORT = "report.html"
-OUTPUTS = ("edges.csv", "variables.csv", "rounds.csv", REPORT, "graph.graphml", "graph.png")
+OUTPUTS = ("edges.csv", "variables.csv", "findings.csv", "rounds.csv", REPORT, "graph.graphml", "graph.png")
 SHEETS = "sheets"
 _DIGEST_LENGTH = 16
 _OUTDATED_REPORT = (
@@ -139,8 +139,8 @@ class Store:
             self._intact[name] = stamp
         return None
 
-    def findings(self, record: Record) -> Findings | None:
-        return Findings.model_validate_json(self.load(record.findings)) if record.findings else None
+    def overview(self, record: Record) -> Overview | None:
+        return Overview.model_validate_json(self.load(record.findings)) if record.findings else None
 
     def add_values(self, values: np.ndarray) -> str:
         buffer = io.BytesIO()
@@ -272,7 +272,8 @@ class Store:
     def _roll_back(self, before: Record | None, new_folders: list[Path]) -> None:
         if before is None:
             (self.directory / RECORD).unlink(missing_ok=True)
-            self._added.append(Path(self._lock.lock_file))
+            with suppress(PermissionError):  # Windows keeps a file that is open
+                Path(self._lock.lock_file).unlink()
         else:
             self._write(before)
         if self._report_before is not None:

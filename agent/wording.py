@@ -5,7 +5,7 @@ import re
 from collections.abc import Iterable, Sequence
 
 from biols.errors import listed
-from biols.findings import Check, Verdict
+from biols.findings import Check, Finding, Verdict
 
 _TOLD_BY_VERDICTS = "all identified"
 
@@ -51,6 +51,10 @@ def telling_checks(checks: Sequence[Check], verdicts: Sequence[Verdict]) -> list
     can_pass = any(verdict.identified for verdict in verdicts)
     telling = [check for check in checks if check.name != _TOLD_BY_VERDICTS and (can_pass or not check.passed)]
     return sorted(telling, key=lambda check: check.passed)
+
+
+def likely(findings: Iterable[Finding]) -> list[Finding]:
+    return [finding for finding in findings if finding.probability > 0.5]
 
 
 def why_no_checks(verdicts: Sequence[Verdict]) -> str:

@@ -10,7 +10,7 @@ from biols.environments.settings import EnvironmentSettings
 from biols.environments.simulator import Simulator
 from biols.environments.vectors import Identity, Linear, Mlp, Rotation
 from biols.errors import InputError
-from biols.plugins import load_plugin
+from biols.plugins import load_plugin, refusing_exit
 
 BUILTINS: dict[str, type[Simulator]] = {
     "identity": Identity,
@@ -32,7 +32,8 @@ def make_environment(settings: EnvironmentSettings, *, seed: int, base_dir: Path
         raise InputError(f"environment.{keys[0]} is for built-in simulators; a plug-in reads environment.options.")
     seeded = {"seed": seed} if "seed" in inspect.signature(plugin).parameters else {}
     try:
-        environment = plugin(**(seeded | settings.options))
+        with refusing_exit():
+            environment = plugin(**(seeded | settings.options))
     except Exception as error:
         raise InputError(f"Cannot make the environment {settings.kind!r}: {type(error).__name__}: {error}") from error
     check_declarations(environment)

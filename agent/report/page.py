@@ -74,6 +74,7 @@ def _limits(posterior: Posterior, edges: list[Edge]) -> dict[str, Any]:
         "not_identified": wording.not_identified(verdicts),
         "unlisted_doubt": wording.unlisted_doubt(listed, posterior.expected_errors()),
         "checks": wording.telling_checks(posterior.checks, verdicts),
+        "findings": wording.likely(posterior.findings),
         "why_no_checks": wording.why_no_checks(verdicts),
     }
 
@@ -81,6 +82,8 @@ def _limits(posterior: Posterior, edges: list[Edge]) -> dict[str, Any]:
 def _readout_views(posterior: Posterior, data: Dataset) -> dict[str, Any]:
     if posterior.readout is None or not any(verdict.identified for verdict in posterior.verdicts):
         return {}
+    if posterior.left_out:
+        data = data.take(np.delete(np.arange(len(data)), posterior.left_out))
     sample = data.take(evenly(np.arange(len(data)), int(np.clip(_SAMPLED_NUMBERS // data.x[0].size, 8, _SAMPLED_ROWS))))
     views: dict[str, Any] = {"readout_shape": data.x.shape[1:]}
     if posterior.readout.kind != "identity":

@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 
 from biols.agent import Campaign
-from biols.agent.record import ExperimentRecord, Findings
+from biols.agent.record import ExperimentRecord, Overview
 from biols.agent.status import status, summary
 from biols.agent.wording import first_sentence
 from biols.findings import Check, Verdict
@@ -20,7 +20,7 @@ def told(lab, monkeypatch):
         verdicts = [
             Verdict(name, not why, not why, why or "", 0, None) for name, why in zip("abcdef", reasons, strict=False)
         ]
-        findings = Findings(edges=edges, verdicts=verdicts, checks=checks)
+        findings = Overview(edges=edges, verdicts=verdicts, checks=checks)
         monkeypatch.setattr(lab, "snapshot", lambda: (record.but(expected_errors=expected_errors), findings))
         return status(lab), summary(lab)
 
