@@ -9,8 +9,8 @@ import numpy as np
 import torch
 
 from biols.acquisition.designs import Designs, Snapping
-from biols.acquisition.legibility import legible_values
-from biols.acquisition.search import ANY_VALUES, THOROUGH, Search
+from biols.acquisition.gains.legibility import legible_values
+from biols.acquisition.search.greedy import ANY_VALUES, THOROUGH, Search
 from biols.acquisition.validation import check_best_score, valid_design, valid_scores
 from biols.design import Design, DesignSpace, Experiment
 from biols.errors import InputError

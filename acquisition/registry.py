@@ -7,13 +7,13 @@ from typing import Any
 
 from pydantic import ValidationError
 
-from biols.acquisition.bald import Bald
-from biols.acquisition.baselines import Cover, Random
 from biols.acquisition.contract import Acquisition
-from biols.acquisition.edge_entropy import EdgeEntropy
-from biols.acquisition.effect import Effect
-from biols.acquisition.information_gain import InformationGain
-from biols.acquisition.reach import Reach
+from biols.acquisition.strategies.bald import Bald
+from biols.acquisition.strategies.baselines import Cover, Random
+from biols.acquisition.strategies.edge_entropy import EdgeEntropy
+from biols.acquisition.strategies.effect import Effect
+from biols.acquisition.strategies.information_gain import InformationGain
+from biols.acquisition.strategies.reach import Reach
 from biols.errors import InputError, suggestion
 from biols.plugins import load_plugin, refusing_exit
 

@@ -1,7 +1,7 @@
 """The campaign loop, with its store, tracking, report and command line."""
 
 from biols.agent.campaign import Campaign
-from biols.agent.intake import Receipt
-from biols.agent.stopping import CampaignFinished
+from biols.agent.intake.assignment import Receipt
+from biols.agent.loop.stopping import CampaignFinished
 
 __all__ = ["Campaign", "CampaignFinished", "Receipt"]

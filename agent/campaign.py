@@ -11,21 +11,21 @@ from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Self
 
-from biols.agent import steps, stopping
-from biols.agent.attachments import keep_copies
-from biols.agent.changes import check_same_campaign, differences
-from biols.agent.columns import Columns
-from biols.agent.config import Config
-from biols.agent.config_file import PLUGIN_KEYS, Changes, ConfigSource, load_config
-from biols.agent.intake import Intake, Receipt
-from biols.agent.outputs import Outputs
-from biols.agent.record import ExperimentRecord, Overview, Record, Round
-from biols.agent.seeds import Stream, derive_seed
-from biols.agent.setup import Objects, Setup, first_record
-from biols.agent.sources import FilePath, Layout, Source, read_files, rows_of
-from biols.agent.space import check_room
-from biols.agent.stopping import CampaignFinished
-from biols.agent.store import REPORT, SHEETS, Store
+from biols.agent.config.attachments import keep_copies
+from biols.agent.config.changes import check_same_campaign, differences
+from biols.agent.config.keys import Config
+from biols.agent.config.loading import PLUGIN_KEYS, Changes, ConfigSource, load_config
+from biols.agent.intake.assignment import Intake, Receipt
+from biols.agent.intake.sources import FilePath, Layout, Source, read_files, rows_of
+from biols.agent.loop import steps, stopping
+from biols.agent.loop.seeds import Stream, derive_seed
+from biols.agent.loop.setup import Objects, Setup, first_record
+from biols.agent.loop.space import check_room
+from biols.agent.loop.stopping import CampaignFinished
+from biols.agent.results.outputs import Outputs
+from biols.agent.store.columns import Columns
+from biols.agent.store.folder import REPORT, SHEETS, Store
+from biols.agent.store.record import ExperimentRecord, Overview, Record, Round
 from biols.dataset import Dataset, name_key
 from biols.design import DesignSpace, Experiment
 from biols.environments import Environment, EnvironmentSettings, Host, host

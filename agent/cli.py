@@ -15,13 +15,13 @@ from typing import Annotated, NoReturn
 import typer
 
 from biols.agent.campaign import NO_ENVIRONMENT, Campaign
-from biols.agent.config_file import load_config, parse_changes
-from biols.agent.record import ExperimentRecord
-from biols.agent.status import SHOWN, summary
-from biols.agent.status import status as describe
-from biols.agent.stopping import CampaignFinished
-from biols.agent.store import RECORD, REPORT
-from biols.agent.wording import counted, setting
+from biols.agent.config.loading import load_config, parse_changes
+from biols.agent.loop.stopping import CampaignFinished
+from biols.agent.results.status import SHOWN, summary
+from biols.agent.results.status import status as describe
+from biols.agent.results.wording import counted, setting
+from biols.agent.store.folder import RECORD, REPORT
+from biols.agent.store.record import ExperimentRecord
 from biols.errors import InputError
 from biols.memory import OutOfMemory, explaining_memory
 from biols.plugins import refusing_exit
@@ -63,7 +63,7 @@ def run(out: Out, file: OptionalFile = None, sets: Sets = None) -> None:
 
     Without a file this runs the demo, or resumes whatever DIR holds. The same call again resumes.
     """
-    from biols.agent.progress import showing_rounds
+    from biols.agent.results.progress import showing_rounds
 
     demo = Path(str(resources.files("biols.agent") / "demo.toml"))
     config = file or (Campaign.open(out).config if (out / RECORD).exists() else demo)
@@ -183,8 +183,8 @@ def compare(
 
     In an arm, `rounds` and dotted keys override the campaign file, and other keys are the acquisition's options.
     """
-    from biols.agent.compare import compare
-    from biols.agent.progress import showing_count
+    from biols.agent.compare.running import compare
+    from biols.agent.results.progress import showing_count
 
     config = load_config(file, parse_changes(sets or ()))
     with showing_count() as show:
@@ -210,7 +210,7 @@ def report(directory: Folder, sets: Sets = None) -> None:
 @_command
 def ui(directory: Folder, port: Annotated[int, typer.Option(min=1, max=65535)] = 5000) -> None:
     """Serve MLflow's web interface, on this machine only."""
-    from biols.agent.ui import serve_ui
+    from biols.agent.tracking.ui import serve_ui
 
     serve_ui(directory, port, lambda address: print(f"The runs are at {address}\nCtrl-C stops the server.", flush=True))
 

@@ -13,7 +13,7 @@ from measuring import FIRST_SEED
 
 from biols.acquisition import choose, make_acquisition
 from biols.agent import Campaign
-from biols.agent.seeds import Stream, derive_seed
+from biols.agent.loop.seeds import Stream, derive_seed
 from biols.dataset import Dataset
 from biols.design import Experiment
 from biols.inference import fit

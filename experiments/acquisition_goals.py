@@ -13,7 +13,7 @@ from measuring import world
 
 from biols.acquisition import choose, make_acquisition
 from biols.agent import Campaign
-from biols.agent.compare_summary import Comparison
+from biols.agent.compare.summary import Comparison
 
 
 @dataclasses.dataclass(frozen=True)

@@ -13,7 +13,7 @@ import numpy as np
 from acquisition_campaigns import DEFAULT, Cell, final_round, parser, side_by_side
 
 from biols.agent import Campaign
-from biols.agent.compare_summary import Comparison, Saving
+from biols.agent.compare.summary import Comparison, Saving
 
 SIZES = ((10, 4), (20, 4), (10, 5), (20, 10), (10, 1), (20, 1), (50, 10))
 GRID = [Cell("linear", nodes, degree, targets) for nodes, targets in SIZES for degree in (1, 2)]

@@ -14,7 +14,7 @@ from calibration import report_calibration
 from measuring import parts_parser, peak_megabytes, seeds, thesis_data, world
 
 from biols.agent import Campaign
-from biols.agent.scoring import Scorer
+from biols.agent.loop.scoring import Scorer
 from biols.dataset import Dataset
 from biols.environments import Environment
 from biols.environments.sampling import random_experiments

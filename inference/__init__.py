@@ -2,6 +2,6 @@
 
 from biols.inference.devices import resolve_device
 from biols.inference.fitting import fit
-from biols.inference.posterior import Evidence, Posterior
+from biols.inference.posterior.posterior import Evidence, Posterior
 
 __all__ = ["Evidence", "Posterior", "fit", "resolve_device"]

@@ -7,18 +7,18 @@ import torch
 
 from biols.dataset import Dataset
 from biols.design import Limits
-from biols.inference.collapsed.posterior import collapsed_posterior
-from biols.inference.describing import sound_rows
+from biols.inference.data.problem import Problem
 from biols.inference.devices import threads_for
+from biols.inference.engines.collapsed.posterior import collapsed_posterior
+from biols.inference.engines.describing import sound_rows
+from biols.inference.engines.variational.decoder import DecoderReadout
+from biols.inference.engines.variational.method import choose_method
+from biols.inference.model.graphs import GraphPrior, with_earlier
 from biols.inference.outliers.sifting import Sieve
-from biols.inference.posterior import Posterior
-from biols.inference.priors import GraphPrior, with_earlier
-from biols.inference.problem import Problem
+from biols.inference.posterior.posterior import Posterior
 from biols.inference.randomness import Randomness, seeded
-from biols.inference.reading import observed_columns, read
-from biols.inference.readout import Reading
-from biols.inference.variational.decoder import DecoderReadout
-from biols.inference.variational.method import choose_method
+from biols.inference.readouts.choice import observed_columns, read
+from biols.inference.readouts.contract import Reading
 from biols.memory import explaining_memory
 from biols.prior_knowledge import check_prior
 from biols.settings import PosteriorSettings, PriorSettings
@@ -60,7 +60,7 @@ def fit(
         problem = Problem.of(rows, reading, limits, device)
         graph_prior = GraphPrior(knowledge, prior, Randomness(seed, device))
         if method and reading:  # with no rows, both kinds are the prior
-            from biols.inference.variational.posterior import VariationalFit  # imports Pyro
+            from biols.inference.engines.variational.posterior import VariationalFit  # imports Pyro
 
             job = VariationalFit(rows, problem, reading, method, settings.variational, prior, graph_prior, earlier)
             with seeded(seed, device):

@@ -6,8 +6,8 @@ import numpy as np
 from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
 
-from biols.agent.record import Round
 from biols.agent.report import style
+from biols.agent.store.record import Round
 
 _PANELS = {
     "Wrong edges": {"expected_errors": "expected by the posterior", "eshd": "against the truth (E-SHD)"},

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from biols.agent.results import RULED_OUT, SETTLED
+from biols.agent.results.tables import RULED_OUT, SETTLED
 from biols.inference import Posterior
 
 

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 import jinja2
 import numpy as np
 
-from biols.agent import wording
+from biols.agent.loop.stopping import CampaignFinished
 from biols.agent.report import style
 from biols.agent.report.curves import learning_curves
 from biols.agent.report.edges import Edge, open_edges
@@ -15,9 +15,9 @@ from biols.agent.report.effects import latent_effects
 from biols.agent.report.graph import graph_figure, graphml, png_of
 from biols.agent.report.labels import distinct_labels, ems
 from biols.agent.report.predictions import predicted_pictures, predicted_vectors
-from biols.agent.results import RULED_OUT, SETTLED
-from biols.agent.stopping import CampaignFinished
-from biols.agent.store import REPORT
+from biols.agent.results import wording
+from biols.agent.results.tables import RULED_OUT, SETTLED
+from biols.agent.store.folder import REPORT
 from biols.dataset import Dataset, evenly
 from biols.files import atomic_write
 from biols.inference import Posterior

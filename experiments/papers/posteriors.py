@@ -13,8 +13,8 @@ from priors import PRIORS
 
 from biols.dataset import Dataset
 from biols.inference import Posterior, fit
-from biols.inference.variational.draws import THRESHOLD
-from biols.inference.variational.training import THESIS_EPOCHS
+from biols.inference.engines.variational.draws import THRESHOLD
+from biols.inference.engines.variational.training import THESIS_EPOCHS
 from biols.scm import SCM
 from biols.settings import PosteriorSettings, PriorSettings, VariationalSettings
 

@@ -12,8 +12,8 @@ from figures import Figure
 from jobs import Result
 from plots import plot
 
-from biols.agent.compare_tracking import BATCH
-from biols.agent.tracking import Run, track
+from biols.agent.compare.tracking import BATCH
+from biols.agent.tracking.tracker import Run, track
 from biols.errors import InputError
 from biols.files import atomic_write, naming, write_csv
 

@@ -11,7 +11,7 @@ from estimate import Estimate
 from posteriors import Trial
 from torch import Tensor
 
-from biols.inference.variational.draws import THRESHOLD
+from biols.inference.engines.variational.draws import THRESHOLD
 
 VAE_STEPS = {"full": 20_000, "reduced": 600, "quick": 5}
 ILCM_STEPS = {"full": 20_000, "reduced": 1500, "quick": 10}

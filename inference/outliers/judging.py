@@ -3,9 +3,9 @@
 import torch
 from torch import Tensor
 
+from biols.inference.data.rows import totals
 from biols.inference.outliers.groups import group_medians
 from biols.inference.outliers.mixture import outlier_probabilities
-from biols.inference.rows import totals
 
 CLEAR = 5.0
 """In deviations: no smaller residual can be an outlier, so data without a larger one needs no mixture."""

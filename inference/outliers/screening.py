@@ -12,7 +12,7 @@ from biols.dataset import evenly
 from biols.inference.outliers.groups import group_medians
 from biols.inference.outliers.mixture import OUTLIER_RATE, log_student
 from biols.inference.randomness import Randomness
-from biols.inference.spectra import rank, spectrum
+from biols.inference.readouts.spectra import rank, spectrum
 
 SKETCH_SIZE, SAMPLE_ROWS, NUMBERS_AT_ONCE = 128, 512, 2**18
 TRIMMED = 0.1

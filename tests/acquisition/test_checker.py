@@ -8,7 +8,7 @@ import torch
 
 from biols.acquisition import Acquisition, Design, check_acquisition, make_acquisition
 from biols.acquisition.registry import BUILTINS
-from biols.acquisition.search import QUICK
+from biols.acquisition.search.greedy import QUICK
 from biols.acquisition.stand_in import STAND_IN, StandInGpu
 from biols.errors import InputError
 

@@ -9,11 +9,11 @@ from scipy import stats
 
 from biols.acquisition import Design, Designs
 from biols.acquisition.designs import Snapping
-from biols.acquisition.information_gain import overlap
-from biols.acquisition.precision import EdgePrecision
-from biols.acquisition.response import ModelDraws, Response
-from biols.acquisition.visibility import Visibility
+from biols.acquisition.gains.visibility import Visibility
+from biols.acquisition.strategies.information_gain import overlap
 from biols.dataset import Dataset
+from biols.inference.forecasts.precision import EdgePrecision
+from biols.inference.forecasts.response import ModelDraws, Response
 from biols.scm import SCM
 
 CPU = torch.device("cpu")

@@ -243,7 +243,7 @@ def test_a_plugins_readout_is_sized_by_one_row(tmp_path, lab_config):
 
 def test_a_lab_is_not_asked_for_more_rows_than_can_be_told(lab, measure, monkeypatch):
     lab.tell(lab.ask().id, measure(lab.ask().values))
-    for module in ("biols.dataset", "biols.agent.space"):
+    for module in ("biols.dataset", "biols.agent.loop.space"):
         monkeypatch.setattr(f"{module}.MAX_NUMBERS", 5 * 30)
     with pytest.raises(InputError, match="to 30 or less"):
         lab.configure({"design.samples": 31})

@@ -145,7 +145,7 @@ EXITING = """
 import sys
 import numpy as np
 from biols.acquisition import Acquisition
-from biols.acquisition.search import QUICK
+from biols.acquisition.search.greedy import QUICK
 from biols.design import Limits
 from biols.environments import Environment
 

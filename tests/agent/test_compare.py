@@ -6,9 +6,9 @@ from contextlib import closing
 import pytest
 
 from biols.agent import Campaign
-from biols.agent.compare import compare
-from biols.agent.compare_jobs import Job
-from biols.agent.config_file import load_config
+from biols.agent.compare.jobs import Job
+from biols.agent.compare.running import compare
+from biols.agent.config.loading import load_config
 from biols.errors import InputError
 
 CONFIG = {
@@ -19,7 +19,7 @@ CONFIG = {
 }
 PLUGIN = """
 import os, pathlib
-from biols.acquisition.baselines import Cover
+from biols.acquisition.strategies.baselines import Cover
 import compared_notes
 
 class Noting(Cover):
@@ -105,7 +105,7 @@ def test_only_what_is_missing_or_edited_runs_again(tmp_path, noting):
     assert rounds_run(1) == 6
     (tmp_path / "plugin/compared_notes.py").write_text(NOTES + "# edited\n")
     assert rounds_run(1) == 8
-    (tmp_path / "plugin/unrelated.py").write_text("from biols.acquisition.baselines import Cover")
+    (tmp_path / "plugin/unrelated.py").write_text("from biols.acquisition.strategies.baselines import Cover")
     compare(CONFIG, [f"{tmp_path}/plugin/unrelated.py:Cover"], 1, tmp_path / "out")
     assert rounds_run(1) == 8
     with pytest.raises(InputError, match=r"different comparison: environment\.nodes was 3 and is now 4"):

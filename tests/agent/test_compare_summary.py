@@ -2,9 +2,9 @@ import numpy as np
 import pytest
 from scipy import stats
 
-from biols.agent.compare_arms import Arm
-from biols.agent.compare_plot import plot_curves
-from biols.agent.compare_summary import Comparison
+from biols.agent.compare.arms import Arm
+from biols.agent.compare.plot import plot_curves
+from biols.agent.compare.summary import Comparison
 from biols.errors import InputError
 
 

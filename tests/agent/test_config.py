@@ -3,8 +3,8 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from biols.agent.config_file import load_config, parse_changes
-from biols.agent.space import allows, design_space, limits_seen
+from biols.agent.config.loading import load_config, parse_changes
+from biols.agent.loop.space import allows, design_space, limits_seen
 from biols.dataset import Dataset
 from biols.design import Design, Limits
 from biols.errors import InputError

@@ -10,7 +10,7 @@ import pytest
 
 from biols.agent import Campaign
 from biols.agent.cli import app
-from biols.agent.config import Config, VariableSettings
+from biols.agent.config.keys import Config, VariableSettings
 
 ROOT = Path(__file__).parents[2]
 

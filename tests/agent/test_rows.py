@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from biols.agent import Campaign
-from biols.agent.rows import Pile, by_experiment
+from biols.agent.store.rows import Pile, by_experiment
 from biols.dataset import ROW_FIELDS, Dataset
 
 

@@ -2,9 +2,9 @@ import numpy as np
 import pytest
 
 from biols.agent import Campaign
-from biols.agent.record import ExperimentRecord, Overview
-from biols.agent.status import status, summary
-from biols.agent.wording import first_sentence
+from biols.agent.results.status import status, summary
+from biols.agent.results.wording import first_sentence
+from biols.agent.store.record import ExperimentRecord, Overview
 from biols.findings import Check, Verdict
 
 PASSED = Check("chains agree", True, "They do.")

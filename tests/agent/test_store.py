@@ -17,7 +17,7 @@ import pytest
 from biols.agent import Campaign
 from biols.errors import InputError
 from biols.inference import Posterior
-from biols.inference.storage import dump
+from biols.inference.posterior.storage import dump
 
 ROOT = Path(__file__).parents[2]
 STORED = Path(__file__).with_name("stored")

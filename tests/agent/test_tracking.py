@@ -8,7 +8,7 @@ from urllib.parse import unquote, urlparse
 import pytest
 
 from biols.agent import Campaign
-from biols.agent.tracking import Run, track
+from biols.agent.tracking.tracker import Run, track
 
 
 def query(database, sql):

@@ -11,7 +11,7 @@ import psutil
 import pytest
 
 from biols.agent import Campaign
-from biols.agent.compare import compare
+from biols.agent.compare.running import compare
 
 CHROMIUM = shutil.which("chromium") or shutil.which("chromium-browser") or shutil.which("google-chrome")
 OFFLINE = [

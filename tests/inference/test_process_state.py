@@ -14,7 +14,7 @@ from biols.environments import EnvironmentSettings, make_environment
 from biols.environments.sampling import random_experiments
 from biols.inference import Posterior, fit
 from biols.inference.devices import MANY_VARIABLES, threads_for
-from biols.inference.neural import fitting
+from biols.inference.readouts.neural import fitting
 from biols.settings import PosteriorSettings
 
 CASES = {
@@ -68,7 +68,7 @@ def test_two_threads_may_be_the_first_to_need_pyro():
     script = """
 import importlib, biols.inference
 from concurrent.futures import ThreadPoolExecutor
-modules = ["biols.inference.neural.fitting", "biols.inference.variational.posterior", "biols.inference.prediction"]
+modules = ["biols.inference.readouts.neural.fitting", "biols.inference.engines.variational.posterior", "biols.inference.posterior.prediction"]
 list(ThreadPoolExecutor(3).map(importlib.import_module, modules))
 """
     ended = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True)

@@ -10,7 +10,7 @@ from pathlib import Path
 import numpy as np
 
 from biols.agent import Campaign
-from biols.agent.record import FORMAT
+from biols.agent.store.record import FORMAT
 from biols.environments import EnvironmentSettings, make_environment
 from biols.environments.sampling import random_experiments
 from biols.inference import fit

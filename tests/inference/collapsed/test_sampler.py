@@ -9,19 +9,19 @@ import torch
 from scipy import stats
 
 from biols.dataset import Dataset
-from biols.inference.collapsed import encoders, graphs
-from biols.inference.collapsed.graphs import Graph, GraphTerms, Sizes, redraw_graph
-from biols.inference.collapsed.orders import redraw_order
-from biols.inference.collapsed.sampler import Sampler
-from biols.inference.collapsed.scores import Regression, Scores
-from biols.inference.collapsed.shears import EdgePriors
-from biols.inference.collapsed.slab import gain_with_dip, log_acceptance, log_normaliser
-from biols.inference.linear import read_linear
-from biols.inference.moments import Moments, Summary
-from biols.inference.priors import GraphPrior
-from biols.inference.problem import Problem
+from biols.inference.data.problem import Problem
+from biols.inference.data.rows import Rows
+from biols.inference.data.statistics import Moments, Summary
+from biols.inference.engines.collapsed import encoders, graphs
+from biols.inference.engines.collapsed.graphs import Graph, GraphTerms, Sizes, redraw_graph
+from biols.inference.engines.collapsed.orders import redraw_order
+from biols.inference.engines.collapsed.sampler import Sampler
+from biols.inference.engines.collapsed.scores import Regression, Scores
+from biols.inference.engines.collapsed.shears import EdgePriors
+from biols.inference.engines.collapsed.slab import gain_with_dip, log_acceptance, log_normaliser
+from biols.inference.model.graphs import GraphPrior
 from biols.inference.randomness import Randomness
-from biols.inference.rows import Rows
+from biols.inference.readouts.linear import read_linear
 from biols.prior_knowledge import check_prior
 from biols.settings import PriorSettings
 

@@ -13,12 +13,12 @@ from pyro.distributions import Normal
 from pyro.infer import Trace_ELBO
 from scipy import integrate, stats
 
-from biols.inference.collapsed.scores import PRIOR_ROWS, EdgeEvidence, Regression, Scores
-from biols.inference.collapsed.slab import gain_with_dip, weight_moments
-from biols.inference.collapsed.subsets import Subsets
-from biols.inference.collapsed.tables import ParentTable
-from biols.inference.identification import chance_of_fit
-from biols.inference.model import (
+from biols.inference.data.identification import chance_of_fit
+from biols.inference.engines.collapsed.scores import PRIOR_ROWS, EdgeEvidence, Regression, Scores
+from biols.inference.engines.collapsed.slab import gain_with_dip, weight_moments
+from biols.inference.engines.collapsed.subsets import Subsets
+from biols.inference.engines.collapsed.tables import ParentTable
+from biols.inference.model.story import (
     INTERCEPT_SPREAD,
     IntervenedSCM,
     Mechanisms,

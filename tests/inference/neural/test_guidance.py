@@ -2,10 +2,10 @@
 
 import torch
 
-from biols.inference.neural.guidance import counted, needs_guidance, read_guided
-from biols.inference.neural.readouts import MlpReadout
-from biols.inference.neural.training import Trainer
 from biols.inference.randomness import Randomness
+from biols.inference.readouts.neural.guidance import counted, needs_guidance, read_guided
+from biols.inference.readouts.neural.readouts import MlpReadout
+from biols.inference.readouts.neural.training import Trainer
 
 ROWS, LATENTS = 600, 8
 

@@ -8,17 +8,17 @@ import torch
 from scipy import stats
 
 from biols.dataset import Dataset, evenly
-from biols.inference.model import IntervenedSCM, Mechanisms
-from biols.inference.neural.censoring import Censored
-from biols.inference.neural.compression import Compression, ConvolutionalCompression
-from biols.inference.neural.decoder import Decoder, affine
-from biols.inference.neural.dense_scm import fit_mechanisms, free_scatters, improve_order
-from biols.inference.neural.errors import SAG, attenuation, sag_variance, scale_error, systematic_variance
-from biols.inference.neural.inversion import invert
-from biols.inference.neural.labels import Labels
-from biols.inference.neural.saturation import find_limits
-from biols.inference.neural.soap import Soap
+from biols.inference.model.story import IntervenedSCM, Mechanisms
 from biols.inference.randomness import Randomness
+from biols.inference.readouts.neural.censoring import Censored
+from biols.inference.readouts.neural.compression import Compression, ConvolutionalCompression
+from biols.inference.readouts.neural.decoder import Decoder, affine
+from biols.inference.readouts.neural.dense_scm import fit_mechanisms, free_scatters, improve_order
+from biols.inference.readouts.neural.errors import SAG, attenuation, sag_variance, scale_error, systematic_variance
+from biols.inference.readouts.neural.inversion import invert
+from biols.inference.readouts.neural.labels import Labels
+from biols.inference.readouts.neural.saturation import find_limits
+from biols.inference.readouts.neural.soap import Soap
 
 CPU = torch.device("cpu")
 NAN = torch.nan

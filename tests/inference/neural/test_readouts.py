@@ -13,10 +13,11 @@ from biols.dataset import Dataset
 from biols.environments import EnvironmentSettings, make_environment
 from biols.environments.sampling import random_experiments
 from biols.errors import InputError
-from biols.inference import Posterior, fit, neural
-from biols.inference.linear import read_linear
-from biols.inference.neural import fitting, measuring
-from biols.inference.neural.choice import CURVED, assess, curvature
+from biols.inference import Posterior, fit
+from biols.inference.readouts import neural
+from biols.inference.readouts.linear import read_linear
+from biols.inference.readouts.neural import fitting, measuring
+from biols.inference.readouts.neural.choice import CURVED, assess, curvature
 from biols.metrics import expected_shd, mcc, shd
 from biols.settings import PosteriorSettings
 

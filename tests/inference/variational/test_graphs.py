@@ -6,10 +6,10 @@ import math
 import pytest
 import torch
 
-from biols.inference.priors import GraphPrior
+from biols.inference.engines.variational.dags import DagPrior, MaskedDag, UnmaskedDag
+from biols.inference.engines.variational.plackett_luce import order_divergence, perturb, soft_sort
+from biols.inference.model.graphs import GraphPrior
 from biols.inference.randomness import Randomness, seeded
-from biols.inference.variational.dags import DagPrior, MaskedDag, UnmaskedDag
-from biols.inference.variational.plackett_luce import order_divergence, perturb, soft_sort
 from biols.prior_knowledge import check_prior
 from biols.settings import PriorSettings
 

@@ -3,11 +3,11 @@ import pytest
 import torch
 from scipy.special import exp1
 
-from biols.inference.model import IntervenedSCM, Mechanisms
+from biols.inference.engines.variational.adabelief import AdaBelief
+from biols.inference.engines.variational.ancestral import sample_ancestrally
+from biols.inference.engines.variational.horseshoe import Horseshoe
+from biols.inference.model.story import IntervenedSCM, Mechanisms
 from biols.inference.randomness import seeded
-from biols.inference.variational.adabelief import AdaBelief
-from biols.inference.variational.ancestral import sample_ancestrally
-from biols.inference.variational.horseshoe import Horseshoe
 
 
 @pytest.mark.parametrize("scale", [0.002, 1.0])

@@ -10,7 +10,7 @@ from biols.dataset import Dataset
 from biols.environments.sampling import random_experiments
 from biols.errors import InputError
 from biols.inference import Posterior, fit
-from biols.inference.variational.adabelief import AdaBelief
+from biols.inference.engines.variational.adabelief import AdaBelief
 from biols.metrics import shd
 from biols.settings import PosteriorSettings, PriorSettings
 
@@ -106,7 +106,7 @@ def test_an_epoch_in_lots_has_the_gradient_of_a_whole_one(monkeypatch):
     data = Dataset.of(rng.normal(size=(100, 5)), rng.normal(size=(100, 3)), names=NAMES)
     monkeypatch.setattr(AdaBelief, "step", lambda self, found, pace: gradients.append(found))
     for rows_at_once in (100, 30):
-        monkeypatch.setattr("biols.inference.variational.training.NUMBERS_AT_ONCE", rows_at_once * 2 * 64)
+        monkeypatch.setattr("biols.inference.engines.variational.training.NUMBERS_AT_ONCE", rows_at_once * 2 * 64)
         variational(data, {"fixed_order": NAMES}, schedule="thesis", steps=1, draws=2)
     whole, lots = ([part for part in found if part.dtype == torch.float32] for found in gradients)
     assert len(whole) == 11

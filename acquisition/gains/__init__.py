@@ -1,0 +1,1 @@
+"""What a design is worth besides the edges that it tests, and what limits that."""

@@ -1,0 +1,1 @@
+"""The built-in acquisitions, one a file."""

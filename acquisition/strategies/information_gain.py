@@ -1,0 +1,113 @@
+"""The default acquisition: the entropy that a design should remove from the graph, per unit of cost."""
+
+from typing import TYPE_CHECKING
+
+import torch
+from torch import Tensor
+from torch.special import entr
+
+from biols.acquisition.contract import Acquisition
+from biols.acquisition.designs import Designs, Snapping
+from biols.acquisition.gains.unidentified import Unidentified, identified
+from biols.acquisition.gains.visibility import Visibility
+from biols.acquisition.search.greedy import QUICK
+from biols.acquisition.strategies.reasons import leading_edges, listed
+from biols.design import DesignSpace
+from biols.inference.forecasts.precision import EdgePrecision
+
+if TYPE_CHECKING:
+    from biols.inference import Posterior
+
+DIP = 2.0
+"""What the prior's dip at zero adds to the mean square of a real weight, in units of its error."""
+
+
+class InformationGain(Acquisition):
+    """Adds up three gains, in nats: variables pinned down, edges confirmed or ruled out, and directions settled.
+
+    A yes-or-no question with entropy `H` keeps about `H exp(-B)` of it, where `B` is the Bhattacharyya distance between
+    what its two answers predict for the experiment. That is closed form, and unlike nested Monte Carlo it has no
+    ceiling set by the number of draws.
+    """
+
+    effort, legible = QUICK, True
+
+    def prepare(self, posterior: "Posterior", space: DesignSpace) -> None:
+        probability = posterior.probabilities
+        known = identified(posterior)
+        answerable = known & known[:, None]
+        linked = (probability + probability.T).clamp(max=1)
+        forward = probability / (probability + probability.T).clamp(min=1e-300)
+        existence, direction = entropy(linked) * forward, entropy(forward) * linked
+
+        snapping = Snapping(space, probability.device)
+        self.unidentified = Unidentified(posterior, snapping, self.pending)
+        # A hidden variable may confound any pair, so all of the graph's entropy waits on it.
+        self.hidden_stake = existence.sum() + direction.sum() / 2 + 1
+        self.visibility = Visibility(posterior, snapping)
+
+        self.edges = EdgePrecision(posterior, existence * answerable, self.pending, self.rng)
+        size = posterior.weight_mean**2 + posterior.weight_deviation**2
+        self.surprise = size[self.edges.source, self.edges.child] / self.edges.variance + DIP
+        self.open_after_pending = overlap(self.edges.pending_sharpening, self.surprise)
+
+        present = (posterior.weights != 0).sum(0).clamp(min=1)
+        self.signal = (posterior.weights / posterior.noise[:, None]).square().sum(0) / present
+        self.direction_stake = direction * answerable
+        if len(self.pending):
+            distance = self._distance(posterior, self.pending).flatten(0, 1)
+            total = torch.zeros_like(direction).index_add(0, self.pending.slots.flatten(), distance)
+            self.direction_stake = self.direction_stake * (-total - total.T).exp()
+
+    def score(self, posterior: "Posterior", designs: Designs) -> Tensor:
+        with torch.inference_mode(not torch.is_grad_enabled()):  # it spares each small operation some bookkeeping
+            visible = self.visibility.discounted(designs)
+            batches = visible.batches(designs.slots.shape[1] * len(self.signal))
+            direction = torch.cat([self._direction_gain(posterior, batch).sum((1, 2)) for batch in batches])
+            gain = self._existence_gain(visible).sum(1) + direction
+        if self.unidentified.is_open:
+            gain = gain + self.hidden_stake * self.unidentified.progress(designs).sum(1)
+        return gain / designs.cost
+
+    def explain(self, posterior: "Posterior", chosen: Designs) -> str:
+        variables = self.unidentified.progress(chosen)[0]
+        if variables.any():
+            names = [name for name, gain in zip(posterior.names, variables.tolist(), strict=True) if gain > 0]
+            return f"It should help to pin down how the readout shows {listed(names)}."
+        visible = self.visibility.discounted(chosen)
+        existence, direction = self._existence_gain(visible)[0], self._direction_gain(posterior, visible)[0]
+        if direction.sum() > existence.sum():
+            by_edge = torch.zeros_like(self.signal).index_add(0, chosen.slots[0], direction)
+            return f"It should settle the direction of {leading_edges(by_edge, posterior.names, '--')}."
+        if existence.sum() > 0:
+            edges = leading_edges(self.edges.by_edge(existence), posterior.names)
+            return f"It should confirm or rule out {edges}."
+        return "No design is expected to settle anything more; this one costs least."
+
+    def _existence_gain(self, designs: Designs) -> Tensor:
+        """`(c, m)`, by sampled edge."""
+        return self.edges.stake * (self.open_after_pending - overlap(self.edges.sharpening(designs), self.surprise))
+
+    def _direction_gain(self, posterior: "Posterior", designs: Designs) -> Tensor:
+        """`(c, k, d)`, by slot and other variable."""
+        return self.direction_stake[designs.slots] * -(-self._distance(posterior, designs)).expm1()
+
+    def _distance(self, posterior: "Posterior", designs: Designs) -> Tensor:
+        """`(c, k, d)`: `B` for whether a variable that is left alone follows the target in each slot."""
+        moved = (designs.deviation.square() + (designs.mean - posterior.centre).square()) * designs.targets
+        per_row = (moved.gather(1, designs.slots)[..., None] * self.signal[designs.slots]).log1p()
+        return per_row * (designs.rows[:, None] / 8 * ~designs.targets)[:, None]
+
+
+def overlap(sharpening: Tensor, surprise: Tensor) -> Tensor:
+    """`exp(-B)` for an edge's existence, when its weight's precision grows by the factor `1 + r`.
+
+    `surprise` is `z^2`, the mean square that the weight would have, in units of its error. The new estimate,
+    standardised, is `N(0, 1)` without the edge and about `N(z sqrt(r), 1 + r)` with it.
+    """
+    wider = 2 + sharpening
+    return (wider * (4 + 4 * sharpening).rsqrt()).rsqrt() * (sharpening / wider * (-surprise / 4)).exp()
+
+
+def entropy(probability: Tensor) -> Tensor:
+    return entr(probability) + entr((1 - probability).clamp(min=0))  # a mean of ones can round to more than 1

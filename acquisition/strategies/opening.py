@@ -1,0 +1,23 @@
+"""The opening rounds of acquisitions whose scores take the variables as identified."""
+
+from typing import TYPE_CHECKING
+
+from biols.acquisition.contract import Acquisition
+from biols.acquisition.designs import Snapping
+from biols.acquisition.gains.unidentified import Unidentified
+from biols.acquisition.strategies.information_gain import InformationGain
+from biols.design import Design, DesignSpace
+
+if TYPE_CHECKING:
+    from biols.inference import Posterior
+
+
+class AfterOpening(Acquisition):
+    """An acquisition that lets `information_gain` choose for as long as a variable can still be identified."""
+
+    def propose(self, posterior: "Posterior", space: DesignSpace) -> Design:
+        if not Unidentified(posterior, Snapping(space, posterior.weights.device), self.pending).is_open:
+            return super().propose(posterior, space)
+        opening = InformationGain()
+        opening.rng, opening.pending, opening.budget = self.rng, self.pending, self.budget
+        return opening.propose(posterior, space)

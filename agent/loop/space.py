@@ -1,0 +1,119 @@
+"""What may be tried: the `[design]` table laid over the limits that an environment or the data declared."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import replace
+
+import numpy as np
+
+from biols.agent.config.keys import DesignSettings, VariableSettings
+from biols.agent.store.record import Record
+from biols.dataset import MAX_NUMBERS, MAX_ROWS, Dataset, check_size, variable_index
+from biols.design import DesignSpace, Limits
+from biols.errors import InputError
+
+EXTRA_SAMPLES = 10
+"""A linear readout needs a few more rows than there are variables to place one of them."""
+
+
+def design_space(
+    design: DesignSettings, names: tuple[str, ...], declared: Sequence[Limits] | None, *, binding: bool
+) -> DesignSpace:
+    """With `binding`, the declared limits are a safe range that the design can only narrow."""
+    own = dict.fromkeys(names, VariableSettings())
+    for given, settings in design.variable.items():
+        name = names[variable_index(given, names, "design.variable")]
+        own[name] = own[name].model_copy(update=settings.model_dump(exclude_none=True))
+    base = dict(zip(names, declared or (), strict=False))
+    limits = tuple(_limits(name, own[name], design.range, base.get(name), binding) for name in names)
+    max_targets = min(design.max_targets or max(1, len(names) // 2), len(names))
+    return DesignSpace(names, limits, max_targets, design.samples or len(names) + EXTRA_SAMPLES)
+
+
+def limits_seen(parts: Sequence[Dataset]) -> tuple[Limits, ...]:
+    for part in parts:
+        parts[0].check_compatible(part)
+    columns = next(filter(None, (part.observed_columns() for part in parts)), None)
+    observed = None if columns is None else np.concatenate([part.x[:, columns] for part in parts])
+    return limits_of(np.concatenate([part.values for part in parts]), observed)
+
+
+def limits_of(values: np.ndarray, observed: np.ndarray | None) -> tuple[Limits, ...]:
+    """The range that each variable was set to; else the one it was seen in; else the one all variables were set to."""
+    every_value = values[~np.isnan(values)]
+    limits = []
+    for index, column in enumerate(values.T):
+        seen = column[~np.isnan(column)]
+        if not seen.size and observed is not None:
+            seen = observed[:, index]
+        elif not seen.size:
+            seen = every_value if every_value.size else np.array([-1, 1])
+        limits.append(Limits(float(seen.min()), float(seen.max())))
+    return tuple(limits)
+
+
+def allows(space: DesignSpace, values: np.ndarray) -> bool:
+    """Whether `(n, d)` values keep to the limits. A free value need not be rounded as a proposal would be."""
+    for limits, column in zip(space.limits, values.T, strict=True):
+        given = column[~np.isnan(column)]
+        is_free = limits.step is None and limits.levels is None
+        nearest = np.clip(given, limits.low, limits.high) if is_free else limits.snap(given)
+        if (nearest != given).any():
+            return False
+    return bool((~np.isnan(values)).sum(axis=1).max() <= space.max_targets)
+
+
+def check_room(readout: int | None, samples: int, record: Record | None = None) -> None:
+    """Refuse, before it is run, an experiment whose rows could not be told beside those that `record` has or awaits."""
+    size = readout or 1
+    before = sum(experiment.rows for experiment in (*record.told, *record.pending)) if record else 0
+    try:
+        check_size(rows=before + samples, readout=size)
+    except InputError as error:
+        room = min(MAX_ROWS, MAX_NUMBERS // size) - before
+        wanted = [f"design.samples = {samples:,} rows"] if samples else []
+        wanted += [f"{before:,} rows told or pending"] if before else []
+        advice = f"Set design.samples to {room:,} or less" if samples and room > 0 else "Withdraw an experiment"
+        raise InputError(
+            f"With {' and '.join(wanted)}, of {size:,} numbers each: {error} {advice}, or use a smaller readout."
+        ) from error
+
+
+def _limits(
+    name: str, own: VariableSettings, shared: tuple[float, ...] | None, declared: Limits | None, binding: bool
+) -> Limits:
+    key = f"design.variable.{name}"
+    safe = declared if binding and declared else Limits(-math.inf, math.inf)
+    if own.range or own.levels:
+        low, high = own.range or (min(own.levels or ()), max(own.levels or ()))
+        if low < safe.low or high > safe.high:
+            raise InputError(f"{key} goes outside the environment's safe range, [{safe.low:g}, {safe.high:g}].")
+    elif shared:
+        low, high = max(shared[0], safe.low), min(shared[1], safe.high)
+    elif declared:
+        low, high = declared.low, declared.high
+    else:
+        raise InputError(f"{name!r} has no range. Give design.range = [low, high], or {key}.range or levels.")
+
+    limits = Limits(low, high, own.step, own.levels, declared.cost if declared and own.cost is None else own.cost or 0)
+    if declared and own.step is None and own.levels is None:
+        limits = _on_grid(limits, declared)
+    if limits.low > limits.high or limits.levels == ():
+        raise InputError(f"The design's range leaves {name!r} no value that the environment accepts.")
+    if outside := [level for level in own.levels or () if not low <= level <= high]:
+        raise InputError(f"{key}.levels has {outside[0]:g}, outside its range [{low:g}, {high:g}].")
+    if own.step is not None and own.levels is not None:
+        raise InputError(f"{key}: give step or levels, not both.")
+    if own.step is not None and own.step > (high - low) * (1 + 1e-9):
+        raise InputError(f"{key}.step = {own.step:g} is wider than its range [{low:g}, {high:g}].")
+    return limits
+
+
+def _on_grid(limits: Limits, declared: Limits) -> Limits:
+    """Keep the declared levels or steps inside a range that the design changed."""
+    if declared.levels is not None:
+        return replace(limits, levels=tuple(level for level in declared.levels if limits.low <= level <= limits.high))
+    if declared.step is not None:
+        steps = math.ceil((limits.low - declared.low) / declared.step - 1e-9)
+        return replace(limits, low=declared.low + steps * declared.step, step=declared.step)
+    return limits

@@ -1,0 +1,1 @@
+"""What a campaign shows: CSV results, `status` and progress."""

@@ -1,0 +1,1 @@
+"""The campaign folder, and the rows in it."""

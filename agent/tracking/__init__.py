@@ -1,0 +1,1 @@
+"""MLflow: tracking in a side process, and its web interface."""

@@ -1,0 +1,72 @@
+"""The data as the sampler meets it: whitened features, their moments, and which variables they pin down."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from biols.dataset import Dataset
+from biols.design import Limits
+from biols.inference.data.identification import Identification, identify, observed_directly, unidentified
+from biols.inference.data.rows import Rows
+from biols.inference.data.statistics import Summary
+from biols.inference.devices import eye
+from biols.inference.readouts.contract import Reading
+
+
+@dataclass(frozen=True)
+class Problem:
+    rows: Rows
+    summary: Summary
+    found: Identification
+    direct: bool
+    """Whether the features are the variables themselves."""
+    feature_mean: Tensor
+    feature_root: Tensor
+    """A few rows that stand for all the centred features: their Gram matrix is the features' covariance."""
+    whitener: Tensor
+    """`rows.features = (features - feature_mean) @ whitener`."""
+    centre: Tensor
+    spread: Tensor
+    """`(d,)` where each variable lies and how widely it varies: guessed, for one that is not identified."""
+
+    @classmethod
+    def of(
+        cls, data: Dataset, reading: Reading | None, limits: Sequence[Limits] | None, device: torch.device
+    ) -> "Problem":
+        features = reading.features if reading else torch.zeros(0, 0, dtype=torch.float64, device=device)
+        direct = reading is not None and reading.readout.kind == "identity"
+        mean = features.mean(0)
+        centred = features - mean
+        root, whitener = _factors(centred.T @ centred / max(len(centred), 1))
+        whitener = eye(len(mean), mean) if direct else whitener
+        rows = Rows.of(data, centred @ whitener, reading.weights if reading else None)
+        summary = Summary.of(rows)
+        if direct:
+            found = observed_directly(features.amax(0) > features.amin(0))
+        else:
+            found = identify(summary) if whitener.numel() else unidentified(summary)
+        centre, spread = (torch.tensor(guess, device=device) for guess in _guess(data.values, limits))
+        if found.visible.any():
+            spread = torch.where(found.visible, (root @ whitener @ found.directions).norm(dim=0), spread)
+        return cls(rows, summary, found, direct, mean, root, whitener, centre, spread)
+
+
+def _factors(covariance: Tensor) -> tuple[Tensor, Tensor]:
+    """A root and a whitener, over the directions that vary by more than rounding."""
+    deviation = covariance.diagonal().sqrt().clamp(min=1e-150)
+    variances, directions = torch.linalg.eigh(covariance / deviation / deviation[:, None])
+    real = variances > 1e-13
+    directions, lengths = directions[:, real], variances[real].sqrt()
+    return (deviation[:, None] * directions * lengths).T, directions / lengths / deviation[:, None]
+
+
+def _guess(values: np.ndarray, limits: Sequence[Limits] | None) -> tuple[np.ndarray, np.ndarray]:
+    """A variable is taken to sit in the middle of the values it may be set to, and to span a good part of them."""
+    if limits is None:
+        low, high = np.fmin.reduce(values, axis=0, initial=np.nan), np.fmax.reduce(values, axis=0, initial=np.nan)
+    else:
+        low, high = np.array([(each.low, each.high) for each in limits], dtype=np.float64).T
+    return np.nan_to_num((low + high) / 2), np.where(high > low, (high - low) / 10, 1.0)

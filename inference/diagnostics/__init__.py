@@ -1,0 +1,1 @@
+"""Tests of the model's assumptions, and the worth of a reading with errors."""

@@ -1,0 +1,1 @@
+"""Engines: from the model and the data to a posterior."""

@@ -1,0 +1,188 @@
+"""The collapsed sampler: chains that take turns redrawing the encoder, the graph and the mechanisms."""
+
+from dataclasses import replace
+from typing import NamedTuple
+
+import torch
+from torch import Tensor
+
+from biols.inference.data.statistics import Summary
+from biols.inference.engines.collapsed.encoders import Encoders, Moves
+from biols.inference.engines.collapsed.graphs import Graph, GraphTerms, Sizes, redraw_graph
+from biols.inference.engines.collapsed.offsets import offset_sizes
+from biols.inference.engines.collapsed.scores import PRIOR_ROWS, EdgeEvidence, Regression, Scores
+from biols.inference.engines.collapsed.shears import EdgePriors
+from biols.inference.engines.collapsed.slab import WIDTHS, draw_width, gain_with_dip
+from biols.inference.model.graphs import GraphPrior
+
+STUCK_BELOW = 20.0
+"""During warm-up, a chain this many nats below another restarts from it."""
+
+
+class Draw(NamedTuple):
+    """One state of every chain. Matrices are `[chain, child, source]`."""
+
+    order: Tensor
+    parents: Tensor
+    weights: Tensor
+    noise: Tensor
+    ridge: Tensor
+    log_odds: Tensor
+    probability: Tensor
+    """Each edge's probability given all else in the chain, which averages with less error than `parents`."""
+    evidence: EdgeEvidence
+    dip_width: Tensor
+
+
+class Plan(NamedTuple):
+    """Every shape and loop of one step, so that the host never waits for the device during it."""
+
+    temper: float
+    """At most 1: the share of the evidence of the rows left alone that counts."""
+    sizes: Sizes
+    moves: Moves | None
+
+
+class Start(NamedTuple):
+    """Where an earlier fit stopped."""
+
+    order: Tensor
+    parents: Tensor
+    ridge: Tensor
+    offsets: Tensor
+
+
+class Sampler:
+    weights: Tensor
+    noise: Tensor
+    terms: GraphTerms
+
+    def __init__(
+        self, summary: Summary, encoders: Encoders, prior: GraphPrior, spread: Tensor, start: Start | None
+    ) -> None:
+        """`spread`, `(d,)`, is each variable's overall deviation."""
+        self.summary, self.encoders, self.prior, self.random = summary, encoders, prior, prior.random
+        self.visible, self.spread = encoders.found.visible, spread
+        self.seen = self.visible & self.visible[:, None]
+        chains = len(encoders.matrix)
+        self.freedom = summary.free.freedom * self.visible
+        self.tested = self.seen & (self.freedom > 0)[:, None]
+        """The edges that the data speaks of. The others come from the prior, and must not teach it its own rate."""
+        self.learns_ridge = self.tested.any(0)  # with no data, the ridge's own prior gives weights of any size
+        ridge = spread.square() * torch.where(self.learns_ridge, 1e-4, PRIOR_ROWS)
+        first = start or Start(
+            prior.first_order(chains), prior.required.expand(chains, -1, -1), ridge, torch.zeros_like(spread)
+        )
+        self.graph = Graph.of(first.order, first.parents)
+        self.ridge = first.ridge.where(self.learns_ridge, ridge).repeat(chains, 1)
+        self.dip_width = spread.new_full((chains, 1, 1), WIDTHS[0], dtype=torch.float32)
+        self._set_offsets(first.offsets)
+        for _ in range(1 if start else 2):
+            self._redraw_mechanisms(1.0, None)
+
+    def plan(self, temper: float = 1.0) -> Plan:
+        """The host waits for this."""
+        moves = self.encoders.plan(self.graph.parents & self.seen, self.weights, self.noise, temper)
+        return Plan(temper, Sizes.of(self.graph.parents), moves)
+
+    def step(self, plan: Plan) -> Draw:
+        """Update every chain once. The draw is the state just before the graph moves on."""
+        sizes = self.redraw_parameters(plan)
+        regression = Regression(self._scores(plan.temper), self.graph.parents, sizes.parents)
+        evidence = regression.edges()
+        self.dip_width = draw_width(evidence, regression.parents, self.random)
+        gain = gain_with_dip(evidence, self.dip_width)
+        draw = self._draw(self.graph, self.weights, self.noise, evidence, gain)
+        self.graph = redraw_graph(self.graph, sizes, regression.scores, gain, self.dip_width, self.terms, self.random)
+        return draw
+
+    def redraw_parameters(self, plan: Plan) -> Sizes:
+        """The mechanisms and then the encoders. Returns the sizes, since a shear may give a child one more parent."""
+        self._redraw_mechanisms(plan.temper, plan.sizes.parents)
+        if plan.moves is None:
+            return plan.sizes
+        log_odds = self.terms.log_odds.where(self.graph.earlier & self.seen, -torch.inf)
+        prior = EdgePriors(log_odds, self.noise[:, :, None] * self.ridge[:, None, :].rsqrt(), self.dip_width)
+        self.encoders.redraw(plan.moves, self.free_scatter, self.weights, self.noise, prior, plan.temper)
+        if plan.moves.shears:
+            self.graph = self.graph._replace(parents=self.weights.bool().where(self.seen, self.graph.parents))
+        widest = max([plan.sizes.parents, *(shear.most_parents + 1 for shear in plan.moves.shears)])
+        return plan.sizes._replace(parents=widest)
+
+    def doubt(self, trust: Tensor) -> Draw:
+        """The present orders, with parents and mechanisms redrawn under each child's evidence scaled by `trust`.
+
+        The order keeps the full evidence: children trusted unequally would pull edges towards the better trusted.
+        """
+        scores, sizes = self._scores(trust), Sizes.of(self.graph.parents)
+        gain = gain_with_dip(Regression(scores, self.graph.parents, sizes.parents).edges(), self.dip_width)
+        graph = redraw_graph(self.graph, sizes, scores, gain, self.dip_width, self.terms, self.random, keep_order=True)
+        regression = Regression(scores, graph.parents)
+        evidence = regression.edges()
+        return self._draw(graph, *regression.draw(self.random), evidence, gain_with_dip(evidence, self.dip_width))
+
+    def learn_offsets(self) -> None:
+        weights, _ = Regression(self._scores(), self.graph.parents).estimate()
+        columns = self.encoders.matrix.mT
+        self._set_offsets(offset_sizes(self.summary.free, columns - weights @ columns))
+        self.encoders.learn_offsets()
+
+    def restart_stuck_chains(self) -> bool:
+        """Move up to half of the chains to one that beats them clearly. Returns whether any was stuck.
+
+        Under a shared encoder, false edges that absorb that encoder's error score well, so a chain must also lead
+        under its own. Those scores are noisy, and count alone only beyond their noise.
+        """
+        _, shared = self.compare_chains()
+        own = self._fit_graphs(self.encoders.matrix)[1] + self.encoders.log_density()
+        lead, noise = own - own[:, None], self.encoders.matrix[0].numel() ** 0.5
+        lead = (shared - shared[:, None]).clamp(min=lead - 2 * noise, max=lead)
+        lags = lead.amax(1) > lead.amax(1).median()
+        may_move_to = (lead > STUCK_BELOW) & lags[:, None] & ~lags
+        is_stuck = may_move_to.any(1)
+        source = self.random.categorical((may_move_to | torch.diag(~is_stuck)).log())
+        self.graph, self.ridge = Graph(*(part[source] for part in self.graph)), self.ridge[source]
+        self.weights, self.noise = self.weights[source], self.noise[source]
+        self.encoders.matrix = self.encoders.matrix[source]
+        self.terms = self.terms._replace(log_odds=self.terms.log_odds[source], no_edge=self.terms.no_edge[source])
+        return bool(is_stuck.any())
+
+    def compare_chains(self) -> tuple[Regression, Tensor]:
+        """Every chain's graph fitted and scored under one encoder and one prior, so that only the graphs differ."""
+        return self._fit_graphs(self.encoders.matrix.mean(0).expand_as(self.encoders.matrix))
+
+    def _fit_graphs(self, encoder: Tensor) -> tuple[Regression, Tensor]:
+        ridge = self.ridge.median(0).values.expand_as(self.ridge)
+        regression = Regression(replace(self._scores(), encoder=encoder, ridge=ridge), self.graph.parents)
+        log_odds = self.terms.log_odds.mean(0).clamp(-30, 30)
+        return regression, regression.score().sum(1) + (log_odds * (self.graph.parents & self.seen)).sum((1, 2))
+
+    def _draw(self, graph: Graph, weights: Tensor, noise: Tensor, evidence: EdgeEvidence, gain: Tensor) -> Draw:
+        log_odds = self.terms.log_odds.float()
+        probability = (gain + log_odds).sigmoid_().mul_(graph.earlier)
+        return Draw(
+            graph.order, graph.parents, weights, noise, self.ridge, log_odds, probability, evidence, self.dip_width
+        )
+
+    def _set_offsets(self, offsets: Tensor) -> None:
+        encoder = self.encoders.matrix.mean(0)
+        self.offsets, self.free_scatter = offsets, self.summary.free.scatter(offsets).mul_(self.visible[:, None, None])
+        self.typical = encoder.T @ (self.free_scatter @ encoder)
+
+    def _scores(self, temper: float | Tensor = 1.0) -> Scores:
+        shares = temper * torch.ones_like(self.ridge)
+        return Scores(
+            self.free_scatter, self.encoders.matrix, self.typical, self.freedom, self.ridge, self.visible, shares
+        )
+
+    def _redraw_mechanisms(self, temper: float, width: int | None) -> None:
+        """Weights and noise, then the two priors that are learned from them: the ridge and the edge rate."""
+        self.weights, self.noise = Regression(self._scores(temper), self.graph.parents, width).draw(self.random)
+        edges = self.graph.parents & self.seen
+        # The ridge has a Gamma(1/2) prior whose mean is the variable's variance, so its units do not matter.
+        shape = (1 + PRIOR_ROWS + edges.sum(1) + edges.sum(2)) / 2
+        precision = self.noise.pow(-2) + (self.weights / self.noise[..., None]).square().sum(1)
+        ridge = self.random.gamma(shape.double(), (self.spread.pow(-2) + precision) / 2)
+        self.ridge = torch.where(self.learns_ridge, ridge.maximum(1e-10 * self.spread.square()), self.ridge)
+        terms = self.prior.draw_terms(self.graph.parents, self.graph.earlier & self.tested)
+        self.terms = GraphTerms(*terms, self.prior.order_weights)

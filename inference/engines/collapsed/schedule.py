@@ -1,0 +1,79 @@
+"""How long the chains run: a warm-up, then draws until the chains agree."""
+
+import math
+
+import torch
+
+from biols.findings import Check
+from biols.inference.diagnostics.power import Trust
+from biols.inference.engines.collapsed.sampler import Draw, Sampler
+
+FIRST_ROWS = 15
+"""A cold start sees this many rows' evidence, so that strong edges find their direction before weak ones enter."""
+GROWTH = 1.8
+CALM = 0.05
+"""Where a step changes no more than this share of the edges, the evidence is raised three times as fast."""
+LITTLE_NEWS = 0.05
+MOST_WARM_UPS = 6
+FEWEST_STEPS, USUAL_STEPS = 4, 8
+"""Fewer than the usual steps will do only where the chains agree more closely than asked: at half, eight times."""
+MOST_STEPS = {"cold": 96, "warm": 24}
+
+
+def default_chains(d: int, *, has_data: bool) -> int:
+    return min(max((2**13 if has_data else 2**18) // d**3, 16), 64 if has_data else 256)
+
+
+def warm_up(sampler: Sampler, news: float | None) -> None:
+    """`news` is the share of the rows that the chains have not seen, or None for chains that start afresh."""
+    rows = float(sampler.freedom.max())
+    if news is None:
+        temper = FIRST_ROWS / max(rows, 1)
+        while temper < 1:
+            temper *= GROWTH**3 if _is_calm_step(sampler, temper) else GROWTH
+    else:  # the encoders may have moved, and must meet the graph before they can upset it
+        sampler.redraw_parameters(sampler.plan())
+    for _ in range(MOST_WARM_UPS if news is None and rows else 1):
+        edges_before = sampler.graph.parents.sum()
+        if (news is None or news >= LITTLE_NEWS) and not _is_calm_step(sampler):
+            sampler.step(sampler.plan())
+        if rows:
+            any_stuck = sampler.restart_stuck_chains()
+            sampler.learn_offsets()
+            sampler.step(sampler.plan())
+            if not any_stuck and (sampler.graph.parents.sum() - edges_before).abs() <= 0.25 * len(sampler.noise):
+                break
+
+
+def _is_calm_step(sampler: Sampler, temper: float = 1.0) -> bool:
+    before = sampler.graph.parents
+    sampler.step(sampler.plan(temper))
+    return bool((sampler.graph.parents != before).sum() <= CALM * before.sum())
+
+
+def draw_until_settled(sampler: Sampler, trust: Trust, tolerance: float, *, cold: bool) -> tuple[list[Draw], Check]:
+    """Draws from every step, until the chains' edge probabilities give a standard error within `tolerance`."""
+    draws: list[Draw] = []
+    total, is_trusted = torch.zeros_like(sampler.weights), trust.is_full
+    # While a variable is not identified, no edge is certain, however long the chains run.
+    for step in range(1, MOST_STEPS["cold" if cold and sampler.visible.all() else "warm"] + 1):
+        draw = sampler.step(sampler.plan())
+        draws.append(draw if is_trusted else sampler.doubt(trust.at_step(step, len(total))))
+        total += draws[-1].probability
+        if step > USUAL_STEPS and step % 3 == 0:  # chains that need longer may also need a longer warm-up
+            total -= draws.pop(0).probability
+        if step >= FEWEST_STEPS:
+            error = float((total.std(0) * sampler.seen).max()) / len(draws) / len(total) ** 0.5
+            if math.isnan(error):
+                raise ArithmeticError("The sampler met a matrix that is not positive definite.")
+            if error <= tolerance * min(step / USUAL_STEPS, 1) ** 3:
+                break
+    if error <= 2 * tolerance:
+        return draws, Check(
+            "chains agree", True, f"Edge probabilities have a Monte Carlo error of {error:.2f} at most."
+        )
+    message = (
+        f"The chains still disagree on some edges after {step} steps, so those probabilities are averages over "
+        f"rival graphs, with a Monte Carlo error of up to {error:.2f}. More data or more posterior.chains will help."
+    )
+    return draws, Check("chains agree", False, message)

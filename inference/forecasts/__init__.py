@@ -1,0 +1,1 @@
+"""What an experiment would show and teach, in closed form."""

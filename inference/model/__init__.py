@@ -1,0 +1,1 @@
+"""The BIOLS model: what is done, the priors, the mechanisms, and the Pyro program that joins them."""

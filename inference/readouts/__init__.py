@@ -1,0 +1,1 @@
+"""Readouts: from what is seen to features that are linear in the variables, and back."""

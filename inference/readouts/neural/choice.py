@@ -1,0 +1,116 @@
+"""Whether a linear readout will do. This runs in many rounds, so it is a few small regressions on a sample of rows."""
+
+from typing import NamedTuple
+
+import torch
+from torch import Tensor
+
+from biols.dataset import evenly
+from biols.inference.data.identification import SPARE_ROWS
+from biols.inference.randomness import Randomness
+from biols.inference.readouts.neural.decoder import affine, with_ones
+from biols.inference.readouts.neural.saturation import find_limits
+
+SAMPLE_ROWS = 2048
+MOST_KINKS = 128
+CURVED = 0.15
+"""How many directions' worth of held-out variance the kinks must explain."""
+STRAIGHT = 0.01
+"""A decoder without hidden layers would take more than this for signal, and read worse than a linear map."""
+BENT = 0.03
+"""The share of the set values' held-out error that they must explain, on average."""
+FEW_SPARE, CLOSE = 10, 0.25
+"""A linear map will do if it needs this few components beyond one per variable, and errs by this share at most."""
+MOST_TESTED = 4
+KINK_RIDGE = 0.3
+
+
+class Needs(NamedTuple):
+    curved: bool
+    saturated: bool
+
+
+def assess(features: Tensor, values: Tensor, expects_curves: bool) -> Needs:
+    """From the linear readout's whitened principal components, and the `(n, d)` set values."""
+    sample, d = evenly(features, SAMPLE_ROWS), values.shape[1]
+    labelled = (~values.isnan()).sum(0) >= features.shape[1] + 2 * SPARE_ROWS
+    encoders, error, spread = _read_back(features, values[:, labelled])
+    # Many components can fake a curve's inverse near the set values. A few cannot, so curved spare ones do no harm.
+    reads_all = features.shape[1] <= d + FEW_SPARE and bool((error / spread).nanmedian() < CLOSE)
+    # A lower bar keeps a borderline readout from changing back and forth.
+    bar = CURVED / 4 if expects_curves else CURVED
+    bend = curvature(sample, d)
+    if (bend > bar and not reads_all) or _labels_bend(features, values):
+        return Needs(curved=True, saturated=False)
+    if bend > STRAIGHT or not labelled.any():
+        return Needs(curved=False, saturated=False)
+    low, high = find_limits(affine(sample, encoders), evenly(values, SAMPLE_ROWS)[:, labelled].isnan(), error)
+    return Needs(curved=False, saturated=bool(low.isfinite().any() | high.isfinite().any()))
+
+
+def curvature(features: Tensor, d: int) -> float:
+    """How much of the components after the first `d` is a kinked function of those, on held-out rows.
+
+    Under a linear readout these hold independent nuisance, or are absent. Under a curved one, all that is seen lies on
+    a `d`-dimensional surface.
+    """
+    sizes = [size for size in (d, 2 * d) if size < features.shape[1]]  # nuisance may come before some latents
+    return max(
+        (float(_gain_from_kinks(features[:, :size], features[:, size:], size).sum()) for size in sizes), default=0
+    )
+
+
+def _labels_bend(features: Tensor, values: Tensor) -> bool:
+    """Whether kinks read set values back better. This shows a curve that adds no components, such as a sensor's."""
+    (_, k), d = features.shape, values.shape[1]
+    counts, busiest = (~values.isnan()).sum(0).topk(min(d, MOST_TESTED))
+    gains = []
+    for j in busiest[counts >= 12 * (k + SPARE_ROWS)].tolist():
+        rows = evenly((~values[:, j].isnan()).nonzero()[:, 0], SAMPLE_ROWS // 2)
+        gains.append(_gain_from_kinks(features[rows], values[rows, j, None], d))
+    return bool(gains) and bool(torch.cat(gains).nan_to_num().mean() > BENT)
+
+
+def _gain_from_kinks(inputs: Tensor, outputs: Tensor, d: int) -> Tensor:
+    """For each output, the share of a linear fit's error that random kinks in the first `d` inputs explain.
+
+    It is a squared correlation on held-out rows, after two standard errors are taken off: zero if the map is linear.
+    """
+    leading, kinks = inputs[:, :d], min(MOST_KINKS, len(inputs) // 8)
+    emphasis = 1 / torch.arange(1, d + 1).to(inputs)[:, None].sqrt()
+    directions = Randomness(0, inputs.device).normal(d + 1, kinks) * with_ones(emphasis.T).T
+    directions[-1] *= 0.3
+    # Sizes vary hugely between rows, and a few large ones must not decide.
+    weights = 1 / (leading.square().mean(1, keepdim=True) + 0.3).sqrt()
+    columns = torch.cat([with_ones(inputs), outputs], dim=1) * weights
+    bends = affine(leading.float(), directions.float()).abs_().mul_(weights.float())
+
+    def unexplained(rows: Tensor) -> tuple[Tensor, Tensor]:
+        """What a linear fit to these rows leaves of the bends and the outputs."""
+        design, wanted = columns[rows].split([inputs.shape[1] + 1, outputs.shape[1]], dim=1)
+        basis = torch.linalg.qr(with_ones(design)).Q
+        chosen, rough = bends[rows], basis.float()
+        return chosen.addmm_(rough, rough.T @ chosen, alpha=-1), wanted - basis @ (basis.T @ wanted)
+
+    numbers = torch.arange(len(inputs), device=inputs.device)
+    (trained_on, wanted), (tested_on, missed) = unexplained(numbers[numbers % 3 > 0]), unexplained(numbers[::3])
+    gram = (trained_on.T @ trained_on).double()
+    gram.diagonal().add_(KINK_RIDGE * gram.diagonal().mean() + 1e-30)
+    predicted = tested_on.double() @ torch.linalg.solve(gram, trained_on.T.double() @ wanted)
+    agreement = predicted * missed
+    beyond_chance = (agreement.sum(0) - 2 * agreement.norm(dim=0)).clamp(min=0)
+    return (beyond_chance / (predicted.norm(dim=0) * missed.norm(dim=0)).clamp(min=1e-30)).square()
+
+
+def _read_back(features: Tensor, values: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+    """A linear fit to each variable's latest set rows: `(k + 1, d)` encoders, `(d,)` errors and the values' spreads."""
+    k, running = features.shape[1], (~values.isnan()).T.contiguous().cumsum(1)
+    ranks = running[:, -1:] - torch.arange(min(len(values), 4 * k + 64), device=values.device)
+    rows, counts = torch.searchsorted(running, ranks), ranks > 0
+    chosen, total = values.T.gather(1, rows) * counts, running[:, -1]
+    design, wanted = with_ones(features[rows]) * counts[..., None], chosen.nan_to_num()[..., None]
+    gram = design.mT @ design
+    gram.diagonal(dim1=1, dim2=2).mul_(1 + 1e-10).add_(1e-12)
+    encoders = torch.linalg.solve(gram, design.mT @ wanted)
+    error = ((design @ encoders - wanted).square().sum((1, 2)) / (counts.sum(1) - k - 1)).sqrt()
+    return encoders[..., 0].T, error, ((values - values.nansum(0) / total).square_().nansum(0) / total).sqrt()

@@ -1,0 +1,124 @@
+"""From data to a trained neural readout, from nothing or from the last round's."""
+
+import copy
+import math
+
+import torch
+from torch import Tensor
+
+from biols.dataset import evenly
+from biols.inference.randomness import Randomness
+from biols.inference.readouts.neural.decoder import Decoder, least_squares
+from biols.inference.readouts.neural.guidance import counted, needs_guidance
+from biols.inference.readouts.neural.inversion import first_guess
+from biols.inference.readouts.neural.labels import Labels
+from biols.inference.readouts.neural.readouts import INVERSION_STEPS, MlpReadout
+from biols.inference.readouts.neural.start import linear_start
+from biols.inference.readouts.neural.training import Schedule, Trainer
+
+HELD_OUT_EVERY = 16
+CORE_ROWS, CORE_ROWS_PER_LATENT = 1500, 75
+MOST_TRAINING_ROWS = 16384
+RATE, DECAY, FEW_ROWS = 0.02, 0.016, 2000
+"""The step size and weight decay for few rows. Both fall as rows are added: they are the network's prior."""
+POLISH = 0.3
+"""Steps on all rows, as a share of those on the core."""
+WARM_SHARES = (1 / 50, 1 / 16)
+"""A warm round takes the new rows' share of the cold steps, within these bounds."""
+WIDTH = 160
+STRAIGHT_STEPS = 100
+
+
+def held_out(rows: int, device: torch.device) -> Tensor:
+    """Rows that no round trains on, so that the error measured on them is honest."""
+    return torch.arange(rows, device=device) % HELD_OUT_EVERY == HELD_OUT_EVERY // 2
+
+
+def train_afresh(
+    kind: type[MlpReadout], x: Tensor, labels: Labels, curved: bool, rank: int, random: Randomness
+) -> tuple[MlpReadout, Trainer]:
+    """`rank` is how many linear components stand above the noise."""
+    values, (n, d) = labels.values, labels.values.shape
+    width, codes = (max(WIDTH, 4 * d), max(128, 3 * d)) if curved else (0, rank + 8)
+    readout = kind(shape=list(x.shape[1:]), latents=d, width=width, codes=codes, rows=0, first_rows=n).to(x.device)
+    usable = (~held_out(n, x.device)).nonzero()[:, 0]
+    core = usable[_most_set(~values[usable].isnan(), random)]
+    readout.compression.fit(x, core)
+    code = readout.compression.compress(x)
+    readout.decoder = Decoder(d, width, code.shape[1]).to(x.device)
+    readout.labelled, readout.ranged = labels.usable, labels.ranged
+    readout.centre = values.nanmean(0).nan_to_num()
+    readout.unit = (values - readout.centre).square().nanmean(0).sqrt().where(labels.ranged, 1.0)
+
+    z, error = linear_start(code, labels.standard(readout), labels.ranged, core)
+    size = z[core].square().mean(1).median().sqrt()
+    readout.unit *= size
+    trainer = Trainer(readout.decoder, code, labels.standard(readout), z / size, error.clamp(max=0.2) / size, random)
+
+    if curved:
+        readout.decoder.randomise(random)
+        trainer.imitate(core, 60, RATE / 2)
+    else:
+        readout.decoder.last.copy_(least_squares(trainer.z[core], code[core]))
+        trainer.imitate(core, 0, RATE)
+    trainer.fit_scm(core, trainer.z[core], sweeps=3)
+    steps = _cold_steps(len(core), d) if curved else STRAIGHT_STEPS
+    trainer.train(core, _schedule(trainer, steps, len(core), cold=True))
+    readout.known, readout.actuator = trainer.z[core], trainer.actuator
+    readout.guided.fill_(curved and needs_guidance(readout, trainer, core))
+    readout.known = trainer.z[:0]
+    if len(core) < len(usable):
+        known, trainer.z = trainer.z[core], first_guess(readout.decoder, code, trainer.z[core])
+        trainer.z[core] = known
+        _polish(readout, trainer, int(POLISH * steps))
+    return readout, trainer
+
+
+def train_further(previous: MlpReadout, x: Tensor, labels: Labels, random: Randomness) -> tuple[MlpReadout, Trainer]:
+    readout = copy.deepcopy(previous).to(x.device)
+    code = readout.compression.compress(x)
+    z = first_guess(readout.decoder, code, readout.known.clamp(readout.low, readout.high))
+    trainer = Trainer(readout.decoder, code, labels.standard(readout), z, readout.actuator, random)
+    earlier = evenly(torch.arange(min(len(z), len(readout.known)), device=x.device), 4096)
+    trainer.fit_scm(earlier, z[earlier], sweeps=3)
+    share = min(max(1 - len(readout.known) / len(x), WARM_SHARES[0]), WARM_SHARES[1])
+    steps = math.ceil(share * (_cold_steps(len(x), z.shape[1]) if readout.curved else STRAIGHT_STEPS))
+    _polish(readout, trainer, steps)
+    return readout, trainer
+
+
+def _polish(readout: MlpReadout, trainer: Trainer, steps: int) -> None:
+    """Train on the rows that `readout` has not read yet, whose latents are only guesses, and a sample of the rest."""
+    is_usable = ~held_out(len(trainer.z), trainer.z.device) & (counted(trainer.values) | ~readout.guided)
+    usable, first_new = is_usable.nonzero()[:, 0], len(readout.known)
+    is_new = usable >= first_new
+    size = min(MOST_TRAINING_ROWS, 48 * steps + (1024 if first_new else 4096))
+    ranking = trainer.random.uniform(len(usable)) - is_new * float(is_new.sum() < size / 2)
+    pool = usable[ranking.argsort()[:size]]
+    trainer.settle(pool[pool >= first_new], INVERSION_STEPS)
+    trainer.train(pool, _schedule(trainer, steps, len(pool), cold=False))
+
+
+def _cold_steps(rows: int, d: int) -> int:
+    return int(min(1500, 300 * d**0.5) * min(1.0, rows / 1000) ** 0.5)
+
+
+def _schedule(trainer: Trainer, steps: int, rows: int, *, cold: bool) -> Schedule:
+    scarcity, pace = min(1.0, FEW_ROWS / rows), 1.0 if cold else 0.4
+    if not trainer.decoder.width:  # it starts from least squares, and has little way to go
+        return Schedule(steps, pace * RATE / 20, 0.0, cold)
+    return Schedule(steps, pace * RATE * scarcity**0.5, pace * DECAY * scarcity**2, cold)
+
+
+def _most_set(is_set: Tensor, random: Randomness) -> Tensor:
+    """The rows to start on: those with the most variables set, where learning is nearly supervised.
+
+    In the others the latents can bend to suit a wrong decoder, and then confirm it.
+    """
+    n, d = is_set.shape
+    ranking = (is_set.sum(1) + random.uniform(n)).argsort(descending=True)
+    ranked = is_set[ranking]
+    chosen = torch.arange(n, device=is_set.device) < CORE_ROWS + CORE_ROWS_PER_LATENT * d
+    for cells in (ranked, ~ranked):  # every variable must be seen both set and left alone
+        chosen |= (cells & (cells.cumsum(0) <= 100 + 2 * d)).any(1)
+    return ranking[chosen]

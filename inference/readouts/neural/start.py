@@ -1,0 +1,55 @@
+"""The latents that training starts from: a linear reading of the codes."""
+
+import torch
+from torch import Tensor
+
+from biols.inference.readouts.neural.compression import principal_directions
+from biols.inference.readouts.neural.decoder import affine, least_squares, with_ones
+
+STILL_CODES, STILL_RIDGE = 4, 0.01
+"""A latent that was set to one value is sought among this many codes per variable, with this ridge."""
+
+
+def linear_start(code: Tensor, values: Tensor, ranged: Tensor, core: Tensor) -> tuple[Tensor, Tensor]:
+    """`(n, d)` latents and their `(d,)` error, fitted to the `core` rows. Those without labels take what is left."""
+    z, error = torch.zeros_like(values), torch.ones_like(values[0])
+    weights = (code.square().mean(1, keepdim=True) + 0.1).rsqrt()
+    unlabelled = values[core].isnan().all(0)
+    for j in (~unlabelled).nonzero()[:, 0].tolist():
+        is_set = ~values[core, j].isnan()
+        if ranged[j]:
+            design, rows = with_ones(code), core[is_set]
+            slopes, unexplained = _ridge(design[rows] * weights[rows], values[rows, j] * weights[rows, 0])
+            z[:, j] = design @ slopes / (1 - unexplained).clamp(min=0.2)
+        else:
+            design = with_ones(code[:, : STILL_CODES * len(ranged)])
+            slopes, unexplained = _stillest(design[core] * weights[core], is_set)
+            z[:, j] = design @ slopes / (design[core] @ slopes).std().clamp(min=1e-12)
+        error[j] = unexplained.sqrt()
+    z = values.where(~values.isnan(), z)
+    if unlabelled.any():
+        leftover = code - affine(z, least_squares(z[core], code[core]))
+        squares, directions = (part[..., : int(unlabelled.sum())] for part in principal_directions(leftover[core]))
+        z[:, unlabelled.nonzero()[: len(squares), 0]] = leftover @ directions / squares.sqrt().float()
+    return z, error
+
+
+def _ridge(design: Tensor, wanted: Tensor) -> tuple[Tensor, Tensor]:
+    """Slopes, and the share of `wanted` that they miss in new rows, at the ridge that cross-validation prefers."""
+    squares, directions = torch.linalg.eigh((design.T @ design).double())
+    along = (wanted @ design).double() @ directions
+    ridges = squares.mean() * torch.logspace(-4, 2, 13, dtype=torch.float32).to(squares)[:, None]
+    slopes = (along / (squares + ridges)) @ directions.T
+    freedom = (1 - (squares / (squares + ridges)).sum(1) / len(design)).clamp(min=0.05)
+    missed = (slopes.float() @ design.T - wanted).square().sum(1) / wanted.square().sum().clamp(min=1e-12)
+    unexplained, best = (missed / freedom.square()).min(0)
+    return slopes[best].float(), unexplained.float().clamp(1e-4, 1)
+
+
+def _stillest(design: Tensor, is_set: Tensor) -> tuple[Tensor, Tensor]:
+    """The slopes whose reading is nearest zero in the set rows, and its mean square there as a share of the whole."""
+    squares, directions = principal_directions(design.double())
+    whitener, ridge = directions / squares.sqrt(), STILL_RIDGE * squares.mean() / squares
+    still = design[is_set].double() @ whitener
+    shares, vectors = torch.linalg.eigh(still.T @ still / len(still) + torch.diag(ridge))
+    return (whitener @ vectors[:, 0]).float(), shares[0].float().clamp(1e-4, 1)
