@@ -10,26 +10,36 @@ def shd(adjacency: np.ndarray, true_adjacency: np.ndarray) -> int:
 
 
 def expected_shd(probabilities: np.ndarray, true_adjacency: np.ndarray) -> float:
-    """The mean `shd` of DAGs with these edge probabilities. A reversed edge costs 1.
+    """The mean `shd` of graphs with these edge probabilities.
 
-    A true edge is wrong with probability `1 - p_ij`, and a pair with no edge with probability `p_ij + p_ji`.
+    A pair is unjoined, joined one way or the other, or joined both ways, and costs 1 unless its state is the true one.
+    The chance of both ways is taken as `max(0, p_ij + p_ji - 1)`, which is exact for acyclic graphs.
     """
-    edges = true_adjacency != 0
-    unjoined = ~(edges | edges.T | np.eye(len(edges), dtype=bool))
-    return float((1 - probabilities[edges]).sum() + probabilities[unjoined].sum())
+    pairs = np.triu_indices(len(probabilities), 1)
+    forward, backward = probabilities[pairs].astype(np.float64), probabilities.T[pairs].astype(np.float64)
+    both = np.maximum(forward + backward - 1, 0)
+    chances = [1 - forward - backward + both, forward - both, backward - both, both]
+    true_state = (true_adjacency[pairs] != 0) + 2 * (true_adjacency.T[pairs] != 0)
+    return float((1 - np.choose(true_state, chances)).sum())
 
 
 def auroc(probabilities: np.ndarray, true_adjacency: np.ndarray) -> float:
-    """The area under the ROC curve over all ordered pairs, ties counting half; NaN if there is no true edge."""
-    right, wrong = _counts_by_threshold(probabilities, true_adjacency)
-    return float(np.trapezoid(right, wrong) / (right[-1] * wrong[-1])) if right[-1] else float("nan")
+    """The area under the ROC curve over all ordered pairs, ties counting half; NaN if none or all are true edges."""
+    from sklearn.metrics import auc, roc_curve  # slow to import; `roc_auc_score` takes three times as long a call
+
+    is_edge = _off_diagonal(true_adjacency) != 0
+    if is_edge.all() or not is_edge.any():
+        return float("nan")
+    false_rate, true_rate, _ = roc_curve(is_edge, _off_diagonal(probabilities))
+    return float(auc(false_rate, true_rate))
 
 
 def auprc(probabilities: np.ndarray, true_adjacency: np.ndarray) -> float:
     """Average precision over all ordered pairs; NaN if there is no true edge."""
-    right, wrong = _counts_by_threshold(probabilities, true_adjacency)
-    precision = right[1:] / (right + wrong)[1:]
-    return float(np.diff(right) @ precision / right[-1]) if right[-1] else float("nan")
+    from sklearn.metrics import average_precision_score
+
+    is_edge = _off_diagonal(true_adjacency) != 0
+    return float(average_precision_score(is_edge, _off_diagonal(probabilities))) if is_edge.any() else float("nan")
 
 
 def weight_mse(mean_weights: np.ndarray, true_weights: np.ndarray) -> float:
@@ -50,13 +60,6 @@ def mcc(z: np.ndarray, true_z: np.ndarray) -> float:
 
 def _off_diagonal(matrix: np.ndarray) -> np.ndarray:
     return matrix[~np.eye(len(matrix), dtype=bool)]
-
-
-def _counts_by_threshold(probabilities: np.ndarray, true_adjacency: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """How many true and false edges are kept as the threshold falls through each distinct probability."""
-    is_edge = _off_diagonal(true_adjacency) != 0
-    rank = np.unique(-_off_diagonal(probabilities).astype(np.float64), return_inverse=True)[1] + 1
-    return np.bincount(rank, weights=is_edge).cumsum(), np.bincount(rank, weights=~is_edge).cumsum()
 
 
 def _unit_columns(z: np.ndarray) -> np.ndarray:

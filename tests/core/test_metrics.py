@@ -1,3 +1,5 @@
+import itertools
+
 import numpy as np
 import pytest
 
@@ -24,6 +26,21 @@ def test_expected_shd_is_the_mean_over_graphs(seed):
     assert metrics.expected_shd(np.mean(graphs, axis=0), truth) == pytest.approx(expected)
 
 
+STATES = [np.array([[0, forward], [backward, 0]]) for forward in (0, 1) for backward in (0, 1)]
+
+
+def test_a_pair_with_a_loop_is_right_or_wrong_as_a_whole():
+    for found, truth in itertools.product(STATES, STATES):
+        assert metrics.expected_shd(found, truth) == metrics.shd(found, truth) == (found is not truth)
+
+
+@pytest.mark.parametrize("truth", STATES)
+def test_expected_shd_is_exact_for_a_pair_that_is_surely_joined(truth):
+    graphs = [STATES[1]] * 1 + [STATES[2]] * 2 + [STATES[3]] * 7
+    expected = np.mean([metrics.shd(graph, truth) for graph in graphs])
+    assert metrics.expected_shd(np.mean(graphs, axis=0), truth) == pytest.approx(expected)
+
+
 @pytest.mark.parametrize("seed", range(5))
 def test_ranking_scores_match_their_definitions_with_ties(seed):
     rng = np.random.default_rng(seed)
@@ -35,7 +52,8 @@ def test_ranking_scores_match_their_definitions_with_ties(seed):
     assert metrics.auprc(probabilities, truth) == pytest.approx(np.mean(precision))
 
 
-def test_ranking_scores_are_undefined_without_an_edge():
+def test_ranking_scores_are_undefined_without_an_edge_or_a_gap():
+    assert np.isnan(metrics.auroc(np.ones((2, 2)), STATES[3]))
     assert np.isnan(metrics.auroc(np.ones((3, 3)), np.zeros((3, 3))))
     assert np.isnan(metrics.auprc(np.ones((3, 3)), np.zeros((3, 3))))
 
