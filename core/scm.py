@@ -45,22 +45,30 @@ class SCM:
         """`(n, d)` draws, with each variable clamped to its entry of `values` unless that is NaN."""
         return self.propagate(self.intercept + self.noise * rng.standard_normal(values.shape), values)
 
+    def moments(self) -> tuple[np.ndarray, np.ndarray]:
+        """Each variable's mean and standard deviation when nothing is set."""
+        sources = np.vstack([self.intercept, np.diag(self.noise)])
+        effects = self.propagate(sources, np.full(sources.shape, np.nan))
+        return effects[0], np.sqrt((effects[1:] ** 2).sum(axis=0))
+
     def propagate(
         self,
         exogenous: np.ndarray,
         values: np.ndarray,
         *,
-        clamp_strength: float = 1.0,
-        response: Callable[[np.ndarray, int], np.ndarray] = lambda z, node: z,
+        clamp_strength: float | np.ndarray = 1.0,
+        response: Callable[[np.ndarray, int, np.ndarray], np.ndarray] = lambda z, source, children: z,
     ) -> np.ndarray:
-        """Solve `z_j = sum_i response(z_i, i) W_ij + exogenous_j` in causal order; the arrays are `(n, d)`.
+        """Solve `z_j = sum_i f_ij(z_i) W_ij + exogenous_j` in causal order; the arrays are `(n, d)`.
 
-        A clamped entry moves the share `clamp_strength` of the way from there to its value.
+        `response` gives `f` for one source: `(n,)` for all its children, or a row for each. A clamped entry moves the
+        share `clamp_strength`, one number or `(d,)`, of the way from there to its value.
         """
         z = np.array(exogenous.T, dtype=np.float64, order="C")
+        strength = np.broadcast_to(clamp_strength, len(z))
         for node in self.order:
-            clamped = clamp_strength * values[:, node] + (1 - clamp_strength) * z[node]
+            clamped = strength[node] * values[:, node] + (1 - strength[node]) * z[node]
             z[node] = np.where(np.isnan(values[:, node]), z[node], clamped)
             children = np.flatnonzero(self.weights[node])
-            z[children] += self.weights[node, children, None] * response(z[node], node)
+            z[children] += self.weights[node, children, None] * response(z[node], node, children)
         return np.ascontiguousarray(z.T)

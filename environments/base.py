@@ -20,6 +20,8 @@ class Block:
     index: int
     start: int
     """How many rows the campaign ran before this block."""
+    progress: np.ndarray
+    """`(n,)`: each row's place along the whole experiment, from 0 at its first row to 1 at its last."""
 
 
 class Environment(ABC):
@@ -42,7 +44,10 @@ class Environment(ABC):
 
     @abstractmethod
     def query(self, values: np.ndarray, seed: int) -> np.ndarray:
-        """One readout, a vector or an image, for each row of `values`: `(n, d)`, NaN where a variable is left alone."""
+        """One readout, a vector or an image, for each row of `values`: `(n, d)`, NaN where a variable is left alone.
+
+        A vector's cell may be NaN where it is missing, and -inf or inf below or above a detection limit.
+        """
 
     def observe(self, values: np.ndarray, seed: int) -> tuple[np.ndarray, np.ndarray | None]:
         """The readouts and, for scoring, the `(n, d)` latents behind them; None where those are unknown."""
@@ -60,9 +65,11 @@ def split(environment: Environment, values: np.ndarray, seed: int, start: int = 
         raise InputError(f"values must have shape (rows, {len(environment.names)}), not {values.shape}.")
     if np.isinf(values).any():
         raise InputError("values must be finite, or NaN where a variable is left alone.")
-    size = environment.block_rows
-    firsts = range(0, len(values), size)
-    return [Block(values[first : first + size], seed, index, start + first) for index, first in enumerate(firsts)]
+    size, progress = environment.block_rows, np.linspace(0, 1, len(values))
+    return [
+        Block(values[first : first + size], seed, index, start + first, progress[first : first + size])
+        for index, first in enumerate(range(0, len(values), size))
+    ]
 
 
 def stream(seed: int, *key: int | str) -> np.random.Generator:

@@ -14,6 +14,9 @@ from biols.plugins import place_of, refusing_exit
 from biols.scm import SCM
 
 ROWS = 7
+REPLACE_NAN = (
+    'A NaN in values means "left alone" and must be replaced, as in np.where(np.isnan(values), natural, values)'
+)
 
 
 @refusing_exit()
@@ -27,12 +30,12 @@ def check_environment(environment: Environment) -> None:
         return np.concatenate([run_block(world, block) for block in split(world, values, seed)])
 
     first = query(unset)
-    if not np.array_equal(first, query(unset)):
+    if not _same(first, query(unset)):
         raise InputError(
             f"{name}.query gave two answers for the same values and seed. "
             "Draw all noise from np.random.default_rng(seed), and keep no state between calls."
         )
-    if np.array_equal(first, query(unset, seed=2)):
+    if _same(first, query(unset, seed=2)):
         raise InputError(f"{name}.query gave the same rows for two seeds. Draw its noise from the seed it is given.")
     query(unset[:1])  # a squeeze() shows only with a single row
     responds = False
@@ -45,10 +48,14 @@ def check_environment(environment: Environment) -> None:
                 f"{name}.query returned shape {x.shape} with {environment.names[index]!r} set, "
                 f"but {first.shape} with nothing set. The readout must keep one shape."
             )
-        responds |= not np.array_equal(x, first)
+        if (np.isnan(first).all(axis=0) & ~np.isnan(x).any(axis=0)).any():
+            raise InputError(
+                f"{name}.query returned a column that is NaN unless {environment.names[index]!r} is set. {REPLACE_NAN}."
+            )
+        responds |= not _same(x, first)
     if not responds:
         raise InputError(f"{name}.query gave the same rows whichever variable was set. Does it read values?")
-    if not np.array_equal(first, query(unset, world=unpack(pack(environment)))):
+    if not _same(first, query(unset, world=unpack(pack(environment)))):
         raise InputError(f"A copy of {name} answers differently. Does copying it lose part of its state?")
     z = environment.observe(unset, 1)[1]
     if z is not None and (
@@ -101,13 +108,24 @@ def run_block(environment: Environment, block: Block) -> np.ndarray:
         )
     if environment.columns is not None and x.shape[1:] != (len(environment.columns),):
         raise InputError(f"{method} returned shape {x.shape}, but columns names {len(environment.columns)} columns.")
-    finite = np.isfinite(x).reshape(n, -1).all(axis=1)
-    if not finite.all():
-        row = block.values[finite.argmin()]
+    if (faulty := _faulty_rows(x, block.values)).any():
+        row = block.values[faulty.argmax()]
         setting = ", ".join(f"{k} = {v:g}" for k, v in zip(environment.names, row, strict=True) if not np.isnan(v))
         raise InputError(
-            f"{method} returned NaN or infinity with {setting or 'nothing'} set. A NaN in values means "
-            '"left alone" and must be replaced, as in np.where(np.isnan(values), natural, values); '
+            f"{method} returned NaN or infinity with {setting or 'nothing'} set. {REPLACE_NAN}; "
             "if it is, the limits may be too wide."
         )
     return x
+
+
+def _faulty_rows(x: np.ndarray, values: np.ndarray) -> np.ndarray:
+    """Pictures must be finite. Vectors may have gaps, unless those are plainly the NaN of `values` passed on."""
+    if x.ndim > 2:
+        return ~np.isfinite(x).reshape(len(x), -1).all(axis=1)
+    missing = np.isnan(x)
+    is_passed_on = len(x) >= ROWS and (missing.all() or np.array_equal(missing, np.isnan(values)))
+    return missing.any(axis=1) & is_passed_on
+
+
+def _same(x: np.ndarray, other: np.ndarray) -> bool:
+    return np.array_equal(x, other, equal_nan=True)

@@ -1,13 +1,21 @@
 """How a simulator's latents answer an experiment: the SCM, and whichever of a lab's flaws are switched on."""
 
 import math
+from collections.abc import Callable
 
 import numpy as np
 
 from biols.environments.base import Block, stream
-from biols.environments.settings import EnvironmentSettings
+from biols.environments.settings import Bend, EnvironmentSettings
 from biols.errors import InputError
 from biols.scm import SCM
+
+CURVES: dict[Bend, Callable[[np.ndarray], np.ndarray]] = {
+    "saturating": np.tanh,
+    "threshold": lambda u: np.maximum(u, 0),
+    "u_shaped": lambda u: np.hypot(u, 0.5) - 0.5,
+}
+"""Of a source in standard units. No slope is steeper than 1, so a bend cannot raise the gain of a loop."""
 
 
 class Mechanism:
@@ -15,13 +23,30 @@ class Mechanism:
         d = len(scm.names)
         self.scm = scm
         self.settings = settings
-        self.confounded = _unjoined_pair(scm, stream(seed, "confounder")) if settings.confounder else None
-        """The two variables that share the hidden cause."""
+        self.loadings = _hidden_causes(scm, settings, stream(seed, "confounder"))
+        """`(causes, d)`: each hidden cause's effect on each variable, in units of its noise."""
+        self.clamp_strength = _clamp_strengths(d, settings, stream(seed, "clamp strength"))
         self.loop = _sole_path_edge(scm, stream(seed, "feedback")) if settings.feedback else None
         """The edge whose target also acts on its source."""
         self.bystander = (np.arange(d) + stream(seed, "bystander").integers(1, d, d)) % d
         """The variable that each clamp also hits."""
+        self.off_target = np.zeros(d)
+        """The share of each variable's set value that its bystander gets."""
+        stray_clamps = _some(np.arange(d), settings.off_target_share, stream(seed, "off target"))
+        self.off_target[stray_clamps] = settings.off_target
+        self.bends = _bends(scm, settings, stream(seed, "bends"))
+        """The shape of each bent edge, by source and target."""
+        self._mean, self._deviation = scm.moments()
         self._slope = settings.drift / 1000 * stream(seed, "drift").standard_normal(d)
+        self._plate_slope = settings.plate_drift * stream(seed, "plate drift").standard_normal(d)
+
+    @property
+    def weights(self) -> np.ndarray:
+        """The SCM's, and the reverse edge of the loop."""
+        weights = self.scm.weights.copy()
+        if self.loop:
+            weights[self.loop[::-1]] = self.settings.feedback / weights[self.loop]
+        return weights
 
     def latents(self, block: Block, noise_seed: int) -> np.ndarray:
         """`(n, d)`. Blocks with one `noise_seed` share their exogenous noise, row by row."""
@@ -29,7 +54,7 @@ class Mechanism:
         applied = block.values + self.settings.actuator_noise * actuator
         exogenous = self.scm.intercept + self.scm.noise * self._disturbance(block, noise_seed)
         if self.settings.off_target:
-            np.add.at(exogenous.T, self.bystander, self.settings.off_target * np.nan_to_num(applied).T)
+            np.add.at(exogenous.T, self.bystander, (self.off_target * np.nan_to_num(applied)).T)
         z = self._propagate(exogenous, applied)
         if self.loop:
             source, target = self.loop
@@ -47,18 +72,60 @@ class Mechanism:
             noise = rng.standard_t(degrees, (n, d)) * math.sqrt(1 - 2 / degrees)
         else:
             noise = rng.standard_normal((n, d))
-        if self.confounded:
-            noise[:, list(self.confounded)] += self.settings.confounder * rng.standard_normal((n, 1))
+        for loading in self.loadings:
+            noise += loading * rng.standard_normal((n, 1))
         offset = self.settings.offsets * stream(block.seed, "offset").standard_normal(d)
-        return noise + offset + (block.start + np.arange(n))[:, None] * self._slope
+        drift = (block.start + np.arange(n))[:, None] * self._slope + block.progress[:, None] * self._plate_slope
+        return noise + offset + drift
 
     def _propagate(self, exogenous: np.ndarray, applied: np.ndarray) -> np.ndarray:
-        strength = self.settings.clamp_strength
-        return self.scm.propagate(exogenous, applied, clamp_strength=strength, response=self._response)
+        return self.scm.propagate(exogenous, applied, clamp_strength=self.clamp_strength, response=self._response)
 
-    def _response(self, z: np.ndarray, node: int) -> np.ndarray:
-        share, scale = self.settings.nonlinearity, self.scm.noise[node]
-        return (1 - share) * z + share * scale * np.tanh(z / scale) if share else z
+    def _response(self, z: np.ndarray, source: int, children: np.ndarray) -> np.ndarray:
+        share, scale = self.settings.nonlinearity, self.scm.noise[source]
+        usual = (1 - share) * z + share * scale * np.tanh(z / scale) if share else z
+        bends = [self.bends.get((source, child)) for child in children.tolist()]
+        if not any(bends):
+            return usual
+        mean, deviation = self._mean[source], self._deviation[source]
+        return np.array([mean + deviation * CURVES[bend]((z - mean) / deviation) if bend else usual for bend in bends])
+
+
+def _some(candidates: np.ndarray, share: float, rng: np.random.Generator) -> np.ndarray:
+    """This share of the candidates in random order, and at least one unless the share is 0."""
+    return rng.permutation(candidates)[: max(round(share * len(candidates)), share > 0)]
+
+
+def _clamp_strengths(d: int, settings: EnvironmentSettings, rng: np.random.Generator) -> np.ndarray:
+    strength = settings.clamp_strength
+    return rng.uniform(*strength, d) if isinstance(strength, tuple) else np.full(d, strength)
+
+
+def _bends(scm: SCM, settings: EnvironmentSettings, rng: np.random.Generator) -> dict[tuple[int, int], Bend]:
+    """The shapes take turns, from a random one."""
+    edges, shapes = _some(np.argwhere(scm.adjacency), settings.bent_edges, rng).tolist(), settings.bends
+    turns = enumerate(edges, start=int(rng.integers(len(shapes))))
+    return {(source, target): shapes[turn % len(shapes)] for turn, (source, target) in turns}
+
+
+def _hidden_causes(scm: SCM, settings: EnvironmentSettings, rng: np.random.Generator) -> np.ndarray:
+    """Each moves two unjoined variables, and any further ones whether joined or not.
+
+    All causes move a variable the same way, up or down, so that two of them cannot cancel in a pair's correlation.
+    """
+    d, size = len(scm.names), settings.confounder_size
+    if not settings.confounder:
+        return np.zeros((0, d))
+    if size > d:
+        raise InputError(f"environment.confounder_size is {size}, but there are only {d} variables.")
+    pairs = [list(_unjoined_pair(scm, rng)) for _ in range(settings.confounder_count)]
+    effect = settings.confounder * rng.choice([-1, 1], d)
+    effect[pairs[0]] = settings.confounder
+    loadings = np.zeros((len(pairs), d))
+    for loading, pair in zip(loadings, pairs, strict=True):
+        moved = [*pair, *rng.choice(np.delete(np.arange(d), pair), size - 2, replace=False)]
+        loading[moved] = effect[moved]
+    return loadings
 
 
 def _unjoined_pair(scm: SCM, rng: np.random.Generator) -> tuple[int, int]:

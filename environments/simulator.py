@@ -10,6 +10,7 @@ from biols.dataset import default_names
 from biols.design import Limits
 from biols.environments.base import Block, Environment, split, stream
 from biols.environments.graphs import random_weights
+from biols.environments.instrument import Instrument
 from biols.environments.mechanism import Mechanism
 from biols.environments.network import read_network
 from biols.environments.settings import EnvironmentSettings
@@ -32,8 +33,10 @@ class Simulator(Environment):
         self.mechanism = Mechanism(self.truth, settings, seed)
         self.readout_noise = self.default_readout_noise if settings.readout_noise is None else settings.readout_noise
         self.build(stream(seed, "projection"))
-        if settings.nuisance or settings.saturation:
-            self._calibrate_readout_flaws(seed)
+        self.instrument = Instrument(settings, self.readout_noise)
+        if self.instrument.needs_calibration:
+            rng = stream(seed, "calibration")
+            self.instrument.calibrate(self._usual_signal(rng), len(self.names), self.nuisance_pattern, rng)
 
     @abstractmethod
     def build(self, rng: np.random.Generator) -> None: ...
@@ -73,14 +76,7 @@ class Simulator(Environment):
 
     def _run(self, block: Block, noise_seed: int) -> tuple[np.ndarray, np.ndarray]:
         z = self.mechanism.latents(block, noise_seed)
-        signal = self.project(z)
-        if self.settings.nuisance:
-            factors = stream(block.seed, "nuisance", block.index).standard_normal((len(z), self.settings.nuisance))
-            signal = signal + multiply(factors, self._nuisance)
-        if self.settings.saturation:
-            signal = self._centre + self._ceiling * np.tanh((signal - self._centre) / self._ceiling)
-        noise = stream(block.seed, "readout", block.index).standard_normal(signal.shape)
-        return self.record(signal + self.readout_noise * noise), z
+        return self.record(self.instrument.read(self.project(z), block)), z
 
     def _make_scm(self, seed: int, base_dir: Path) -> tuple[SCM, float]:
         """The SCM, and the largest noise that the settings allow: the safe range must not reveal what was drawn."""
@@ -102,21 +98,5 @@ class Simulator(Environment):
         )
         return scm, high * settings.noise_scale
 
-    def _calibrate_readout_flaws(self, seed: int) -> None:
-        """Size the nuisance and the saturation by how much the readout varies when nothing is set."""
-        rng = stream(seed, "calibration")
-        signal = self.project(self.truth.sample(np.full((256, len(self.names)), np.nan), rng))
-        self._centre, variance = signal.mean(axis=0), signal.var(axis=0)
-        size = self.settings.nuisance_strength * math.sqrt(variance.sum() / len(self.names))
-        self._nuisance = np.empty((self.settings.nuisance, *variance.shape))
-        for pattern in self._nuisance:
-            pattern[...] = self.nuisance_pattern(variance.shape, rng)
-            pattern *= size / math.sqrt((pattern**2).sum())
-        if self.settings.saturation:
-            deviation = np.sqrt(variance + (self._nuisance**2).sum(axis=0))
-            self._ceiling = self.settings.saturation * np.where(deviation > 0, deviation, 1)
-
-
-def multiply(rows: np.ndarray, matrix: np.ndarray) -> np.ndarray:
-    """`rows @ matrix` without BLAS, whose last bits can depend on the host's number of threads."""
-    return np.einsum("ni,i...->n...", rows, matrix)
+    def _usual_signal(self, rng: np.random.Generator) -> np.ndarray:
+        return self.project(self.truth.sample(np.full((256, len(self.names)), np.nan), rng))

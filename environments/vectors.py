@@ -5,7 +5,8 @@ import math
 
 import numpy as np
 
-from biols.environments.simulator import Simulator, multiply
+from biols.environments.instrument import multiply
+from biols.environments.simulator import Simulator
 
 
 class Identity(Simulator):

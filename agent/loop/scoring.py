@@ -2,12 +2,14 @@
 
 import math
 from functools import cached_property
+from importlib.util import find_spec
 from typing import TYPE_CHECKING
 
 import numpy as np
 
 from biols import metrics
 from biols.environments import Environment
+from biols.environments.truth import failed_rows, true_weights
 from biols.plugins import refusing_exit
 
 if TYPE_CHECKING:
@@ -22,17 +24,18 @@ class Scorer:
 
     def __call__(self, posterior: "Posterior") -> dict[str, float | None]:
         """The columns of `rounds.csv` that need the truth; None where a score is undefined."""
-        scores, truth = {}, self._environment.truth
-        if truth is not None:
+        scores, weights = {}, true_weights(self._environment)
+        if weights is not None:
             probabilities = posterior.edge_probabilities()
-            scores["eshd"] = metrics.expected_shd(probabilities, truth.adjacency)
-            scores["auroc"] = metrics.auroc(probabilities, truth.adjacency)
-            scores["auprc"] = metrics.auprc(probabilities, truth.adjacency)
-            scores["weight_mse"] = metrics.weight_mse(posterior.mean_weights(), truth.weights)
+            scores["eshd"] = metrics.expected_shd(probabilities, weights)
+            can_rank = find_spec("sklearn") is not None  # it comes with MLflow, and the loop must run without that
+            scores["auroc"] = metrics.auroc(probabilities, weights) if can_rank else math.nan
+            scores["auprc"] = metrics.auprc(probabilities, weights) if can_rank else math.nan
+            scores["weight_mse"] = metrics.weight_mse(posterior.mean_weights(), weights)
         if self._fresh_rows is not None:
             x, z = self._fresh_rows
-            found = np.nan_to_num(posterior.latents(x)) if posterior.readout is not None else np.zeros_like(z)
-            scores["mcc"] = metrics.mcc(found, z)  # a variable that is not identified scores 0
+            found = posterior.latents(x) if posterior.readout is not None else np.zeros_like(z)
+            scores["mcc"] = metrics.mcc(np.where(np.isfinite(found), found, 0), z)  # an unidentified variable scores 0
         return {name: None if math.isnan(score) else score for name, score in scores.items()}
 
     @cached_property
@@ -41,4 +44,5 @@ class Scorer:
             return None
         with refusing_exit():
             x, z = self._environment.observe(np.full((FRESH_ROWS, len(self._environment.names)), np.nan), self._seed)
-        return None if z is None else (x, z)
+        sound = ~failed_rows(self._environment, FRESH_ROWS, self._seed)
+        return None if z is None else (np.asarray(x)[sound], np.asarray(z)[sound])

@@ -21,6 +21,12 @@ def test_samples_have_the_moments_of_the_cut_model(clamped):
     np.testing.assert_allclose(np.cov(z.T), total.T @ np.diag(deviation**2) @ total, atol=0.04)
 
 
+def test_the_moments_with_nothing_set():
+    mean, deviation = SCM(("a", "b", "c"), WEIGHTS, np.array([1, 0.5, 2]), np.array([1, -2, 3])).moments()
+    assert mean == pytest.approx([-3, -0.5, 3])
+    assert deviation**2 == pytest.approx([2, 1.25, 4])  # c's two paths to a cancel
+
+
 def test_a_cycle_is_named_in_the_direction_of_its_edges():
     with pytest.raises(InputError, match="cycle: a -> b -> c -> a"):
         SCM(("a", "b", "c"), np.roll(np.eye(3), 1, axis=1), np.ones(3), np.zeros(3))

@@ -28,6 +28,14 @@ def test_a_sound_plug_in_passes_and_its_blocks_get_their_own_seeds(unset):
     assert len(np.unique(x)) == 1200
 
 
+def test_a_vector_may_have_cells_that_are_missing_or_beyond_a_limit(unset):
+    gaps = altered(lambda x, values: np.select([x < -1, x > 1, abs(x) < 0.1], [-np.inf, np.inf, np.nan], x))
+    environment = type("Gappy", (Sound,), gaps)()
+    check_environment(environment)
+    x = Host(environment).query(unset(100, 2), 0)
+    assert np.isnan(x).any() and np.isneginf(x).any() and np.isposinf(x).any()
+
+
 @pytest.mark.parametrize(
     ("attributes", "message"),
     [
@@ -42,7 +50,8 @@ def test_a_sound_plug_in_passes_and_its_blocks_get_their_own_seeds(unset):
         (altered(lambda x, values: x.squeeze()), r"shape \(2,\) for 1 rows"),
         (altered(lambda x, values: None), "array of numbers, not NoneType"),
         (altered(lambda x, values: x + values), 'NaN or infinity with nothing set.*"left alone"'),
-        (altered(lambda x, values: np.where(values == 3, np.inf, x)), "with b = 3 set"),
+        (altered(lambda x, values: np.column_stack([x, values[:, 1]])), "NaN unless 'b' is set.*left alone"),
+        (altered(lambda x, values: np.where(values == 3, np.inf, x)[:, None]), "with b = 3 set"),
         (altered(lambda x, values: x[:, np.isnan(values[0])]), "with 'a' set.*one shape"),
         (altered(lambda x, values: x + np.random.default_rng().normal()), "two answers"),
         (altered(lambda x, values: x[99]), r"IndexError.*test_checker.py, line \d+"),

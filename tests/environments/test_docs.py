@@ -3,6 +3,8 @@ from pathlib import Path
 
 import pytest
 
+from biols.environments import EnvironmentSettings
+
 PAGE = (Path(__file__).parents[2] / "docs/environments.md").read_text(encoding="utf-8")
 
 
@@ -24,3 +26,7 @@ def test_the_network_examples_load(world, tmp_path, language, edges):
     path = tmp_path / f"network.{language}"
     path.write_text(blocks(language)[0])
     assert world(network=str(path)).truth.adjacency.sum() == edges
+
+
+def test_the_page_has_every_key():
+    assert [key for key in EnvironmentSettings.model_fields if f"`{key}" not in PAGE] == []

@@ -22,6 +22,18 @@ def test_each_kind_keeps_the_contract_and_its_seed_fixes_the_world(world, unset,
     assert not np.array_equal(x, world(seed=1, kind=kind).query(unset(3), 5))
 
 
+@pytest.mark.parametrize("kind", SHAPES)
+def test_all_flaws_combine_and_keep_the_contract(world, kind):
+    mechanism = {"confounder": 1, "confounder_count": 2, "confounder_size": 3, "feedback": 0.5, "bent_edges": 0.5}
+    clamps = {"clamp_strength": (0.5, 0.9), "off_target": 0.5, "off_target_share": 0.3}
+    plates = {"plate_drift": 1, "plate_offsets": 1, "plate_gain": 0.2, "failed_wells": 0.2, "tail_degrees": 3}
+    gaps = {} if kind == "chemistry" else {"missing_cells": 0.1, "detection_limit": 1}
+    environment = world(kind=kind, nonlinearity=0.5, **mechanism, **clamps, **plates, **gaps)
+    check_environment(environment)
+    x, z = environment.observe(np.where(np.eye(10), 4.0, np.nan), 0)
+    assert np.isfinite(z).all() and np.isfinite(x).all() == (not gaps)
+
+
 @pytest.mark.parametrize("graph", ["erdos_renyi", "scale_free"])
 def test_random_graphs_have_the_stated_density_and_hide_their_order(world, graph):
     truths = [world(seed, kind="identity", nodes=40, degree=2, graph=graph).truth for seed in range(40)]
@@ -95,6 +107,10 @@ def test_only_pairs_share_their_exogenous_noise(world, paired):
         ({"options": {"nodes": 3}}, "options is for plug-ins"),
         ({"kind": "rotation", "readout_size": 50}, "readout_size does not apply"),
         ({"network": "a.json", "degree": 2}, "degree does not apply"),
+        ({"clamp_strength": (0.9, 0.5)}, r"clamp_strength must be \[low, high\]"),
+        ({"clamp_strength": (0.5, 2)}, "a share above 0 and at most 1"),
+        ({"confounder_count": 2}, "confounder_count has no effect while confounder is 0"),
+        ({"kind": "chemistry", "missing_cells": 0.1}, "missing_cells is for vector readouts"),
         ({"address": "auto"}, "host:port"),
     ],
 )
