@@ -74,27 +74,3 @@ def threads_for(variables: int = 0, numbers: int = 0) -> Iterator[None]:
         with _counting:
             _usual_counts.remove((caller, usual))
             torch.set_num_threads(usual)
-
-
-def eye(size: int, like: torch.Tensor) -> torch.Tensor:
-    """An identity matrix made where `like` is: one copied from the host would make a GPU wait."""
-    return torch.eye(size, dtype=like.dtype, device=like.device)
-
-
-@cache
-def count_up(size: int, device: torch.device) -> torch.Tensor:
-    """0 to `size - 1`. It is shared, so it must only be read."""
-    with torch.inference_mode(False):
-        return torch.arange(size, device=device)
-
-
-def indices_by_row(mask: torch.Tensor) -> tuple[torch.Tensor, ...]:
-    """For each row of a boolean matrix, the indices of its true entries. The host waits for this."""
-    return mask.nonzero()[:, 1].split(mask.sum(1).tolist())
-
-
-def cholesky(matrix: torch.Tensor) -> torch.Tensor:
-    """A factor that starts with NaN where there is none. Raising an error instead would make the host wait."""
-    factor, failure = torch.linalg.cholesky_ex(matrix)
-    factor[..., 0, 0].masked_fill_(failure.bool(), torch.nan)
-    return factor

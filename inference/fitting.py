@@ -11,7 +11,6 @@ from biols.inference.data.problem import Problem
 from biols.inference.devices import threads_for
 from biols.inference.engines.collapsed.posterior import collapsed_posterior
 from biols.inference.engines.describing import sound_rows
-from biols.inference.engines.variational.decoder import DecoderReadout
 from biols.inference.engines.variational.method import choose_method
 from biols.inference.model.graphs import GraphPrior, with_earlier
 from biols.inference.outliers.sifting import Sieve
@@ -53,8 +52,7 @@ def fit(
         previous = Posterior.from_bytes(previous.to_bytes(), device)
 
     def infer(rows: Dataset, start: Posterior | None) -> tuple[Posterior, Reading | None]:
-        readout = start.readout if start else None
-        readout = readout.encoder if isinstance(readout, DecoderReadout) else readout
+        readout = start.readout.base if start and start.readout else None
         settled = sound_rows(start, len(rows)) > 0
         reading = read(rows, settings.readout, readout, seed, device, settled=settled) if len(rows) else None
         problem = Problem.of(rows, reading, limits, device)

@@ -9,16 +9,13 @@ from torch import Tensor
 from biols.acquisition.designs import Designs, Snapping
 from biols.acquisition.gains.legibility import may_saturate
 from biols.acquisition.gains.unidentified import identified
-from biols.inference.devices import eye
+from biols.inference.algebra import eye
 from biols.inference.forecasts.response import Response, spread_draws
 
 if TYPE_CHECKING:
     from biols.inference import Posterior
 
 DRAWS, CAREFUL_DRAWS = 2, 8
-MARGIN = {"identity": 2.0, "linear": 1.0}
-"""How far a readout is trusted past the latents that it has seen, in widths of their range."""
-NEURAL_MARGIN = 0.2
 FAR = 1e100
 """Stands for an infinite limit, which has no slope."""
 
@@ -28,8 +25,7 @@ class Visibility:
 
     def __init__(self, posterior: "Posterior", snapping: Snapping) -> None:
         evidence, is_careful = posterior.evidence, may_saturate(posterior)
-        kind = posterior.readout.kind if posterior.readout is not None else "linear"
-        margin = MARGIN.get(kind, NEURAL_MARGIN) * (evidence.high - evidence.low)
+        margin = (posterior.readout.reach if posterior.readout else 1.0) * (evidence.high - evidence.low)
         low, high = evidence.low - margin, evidence.high + margin
         if is_careful:  # only set values can show that the readout still follows, or a variable's usual scatter
             low = low.maximum(snapping.low.minimum(posterior.centre - 3 * posterior.scale))

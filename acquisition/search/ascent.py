@@ -5,7 +5,7 @@ from collections.abc import Callable
 import torch
 from torch import Tensor
 
-from biols.inference.devices import eye
+from biols.inference.algebra import eye
 
 NUDGE = 1e-3
 

@@ -11,7 +11,7 @@ from biols.acquisition.designs import Designs, Variation
 from biols.acquisition.search.greedy import QUICK
 from biols.acquisition.strategies.opening import AfterOpening
 from biols.design import DesignSpace
-from biols.inference.devices import eye
+from biols.inference.algebra import eye
 from biols.inference.forecasts.response import ModelDraws, spread_draws
 
 if TYPE_CHECKING:

@@ -15,7 +15,7 @@ from biols.acquisition.strategies.reasons import leading_edges
 from biols.dataset import variable_index
 from biols.design import DesignSpace
 from biols.errors import InputError
-from biols.inference.devices import eye
+from biols.inference.algebra import eye
 from biols.inference.forecasts.precision import LIKELY_PARENT, EdgePrecision
 from biols.inference.forecasts.response import total_effects
 

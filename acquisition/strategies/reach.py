@@ -11,7 +11,7 @@ from biols.acquisition.strategies.opening import AfterOpening
 from biols.acquisition.strategies.reasons import listed
 from biols.dataset import variable_index
 from biols.design import DesignSpace
-from biols.inference.devices import eye
+from biols.inference.algebra import eye
 from biols.inference.forecasts.response import Response, spread_draws
 
 if TYPE_CHECKING:

@@ -86,7 +86,7 @@ def _readout_views(posterior: Posterior, data: Dataset) -> dict[str, Any]:
         data = data.take(np.delete(np.arange(len(data)), posterior.left_out))
     sample = data.take(evenly(np.arange(len(data)), int(np.clip(_SAMPLED_NUMBERS // data.x[0].size, 8, _SAMPLED_ROWS))))
     views: dict[str, Any] = {"readout_shape": data.x.shape[1:]}
-    if posterior.readout.kind != "identity":
+    if not posterior.readout.direct:
         views["effects"] = latent_effects(posterior, sample)
     if data.x.ndim == 4:
         return views | {"trios": predicted_pictures(posterior, data, sample)}

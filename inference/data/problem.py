@@ -9,10 +9,10 @@ from torch import Tensor
 
 from biols.dataset import Dataset
 from biols.design import Limits
+from biols.inference.algebra import eye
 from biols.inference.data.identification import Identification, identify, observed_directly, unidentified
 from biols.inference.data.rows import Rows
 from biols.inference.data.statistics import Summary
-from biols.inference.devices import eye
 from biols.inference.readouts.contract import Reading
 
 
@@ -37,7 +37,7 @@ class Problem:
         cls, data: Dataset, reading: Reading | None, limits: Sequence[Limits] | None, device: torch.device
     ) -> "Problem":
         features = reading.features if reading else torch.zeros(0, 0, dtype=torch.float64, device=device)
-        direct = reading is not None and reading.readout.kind == "identity"
+        direct = reading is not None and reading.readout.direct
         mean = features.mean(0)
         centred = features - mean
         root, whitener = _factors(centred.T @ centred / max(len(centred), 1))

@@ -7,6 +7,7 @@ import torch
 from torch import Tensor
 
 from biols.dataset import Dataset, numbered
+from biols.interventions import Interventions
 
 MOST_EXPERIMENT_MEANS = 2**24
 """Numbers kept for per-experiment means. Past this, neighbouring experiments share an offset."""
@@ -48,8 +49,5 @@ def as_tensor(array: np.ndarray, device: torch.device) -> Tensor:
     return torch.from_numpy(np.require(array, requirements=("C", "W"))).to(device)
 
 
-def totals(terms: Tensor, group: Tensor, groups: int) -> Tensor:
-    """Sum `terms` by group."""
-    zeros = terms.new_zeros(groups, *terms.shape[1:])
-    # `index_add_` is several times faster, but on CUDA its order of addition, and so its last bits, vary.
-    return zeros.index_put_((group,), terms, accumulate=True) if terms.is_cuda else zeros.index_add_(0, group, terms)
+def interventions_of(data: Dataset, device: torch.device) -> Interventions[Tensor]:
+    return Interventions.of(data.values, data.targets).map(lambda part: as_tensor(part, device))

@@ -5,7 +5,8 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
-from biols.inference.data.rows import ROWS_IN_CACHE, Rows, totals
+from biols.inference.algebra import totals
+from biols.inference.data.rows import ROWS_IN_CACHE, Rows
 
 SHORTEST_RUN = 48
 

@@ -7,9 +7,9 @@ from functools import cached_property
 import torch
 from torch import Tensor
 
-from biols.inference.data.rows import ROWS_IN_CACHE, Rows, totals
+from biols.inference.algebra import indices_by_row, totals
+from biols.inference.data.rows import ROWS_IN_CACHE, Rows
 from biols.inference.data.runs import Runs
-from biols.inference.devices import indices_by_row
 
 
 @dataclass(frozen=True)

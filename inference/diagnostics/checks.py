@@ -13,8 +13,8 @@ from torch import Tensor
 
 from biols.errors import listed
 from biols.findings import Check
+from biols.inference.algebra import indices_by_row
 from biols.inference.data.rows import Rows
-from biols.inference.devices import indices_by_row
 from biols.inference.diagnostics.residuals import FEWEST_ROWS, Residuals, strength
 
 FALSE_ALARMS = 0.002

@@ -6,7 +6,8 @@ The residuals are formed in float64. Once standardised they are float32, which i
 import torch
 from torch import Tensor
 
-from biols.inference.data.rows import Rows, totals
+from biols.inference.algebra import totals
+from biols.inference.data.rows import Rows
 
 FEWEST_ROWS = 30
 

@@ -25,7 +25,7 @@ class Leaks:
 
     def __init__(self, posterior: "Posterior", u: Tensor, mix: Tensor, with_r: Tensor, with_source: Tensor) -> None:
         """All are `(m, d)`: `mix` picks the source, and the last two are how the latents move with `r` and with it."""
-        reads_latents = posterior.readout is not None and posterior.readout.kind != "identity"
+        reads_latents = posterior.readout is not None and not posterior.readout.direct
         leverage = (u * posterior.evidence.actuator).square().T * (LEAK_LEFT * reads_latents)
         self.variable, self.edge = terms = leverage.nonzero(as_tuple=True)
         whole, direct = _inverse_scatters(posterior, self.variable, torch.stack([with_r, with_source], 1)[self.edge])

@@ -8,7 +8,7 @@ from torch import Tensor
 
 from biols.acquisition.designs import Designs, slots_of
 from biols.acquisition.gains.unidentified import identified
-from biols.inference.devices import eye
+from biols.inference.algebra import eye
 from biols.inference.forecasts.leaks import Leaks
 from biols.inference.forecasts.response import Response, spread_draws, total_effects
 

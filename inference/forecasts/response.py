@@ -6,7 +6,7 @@ import torch
 from torch import Tensor
 
 from biols.acquisition.designs import Designs, Variation
-from biols.inference.devices import eye
+from biols.inference.algebra import eye
 
 if TYPE_CHECKING:
     from biols.inference import Posterior

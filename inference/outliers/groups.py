@@ -3,7 +3,7 @@
 import torch
 from torch import Tensor
 
-from biols.inference.data.rows import totals
+from biols.inference.algebra import totals
 
 FEWEST_ROWS = 5
 

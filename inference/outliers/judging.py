@@ -3,7 +3,7 @@
 import torch
 from torch import Tensor
 
-from biols.inference.data.rows import totals
+from biols.inference.algebra import totals
 from biols.inference.outliers.groups import group_medians
 from biols.inference.outliers.mixture import outlier_probabilities
 

@@ -14,12 +14,13 @@ from torch import Tensor
 from biols.dataset import Dataset, numbered
 from biols.errors import listed
 from biols.findings import ROW_LEFT_OUT, ZERO_FOR_LEFT_ALONE, Check, Finding
+from biols.inference.algebra import affine
 from biols.inference.data.rows import as_tensor
 from biols.inference.outliers.columns import steady_columns
 from biols.inference.outliers.judging import stray_cells
 from biols.inference.outliers.screening import screen
 from biols.inference.outliers.set_values import FEWEST_ZEROS, check_set_values
-from biols.inference.posterior.posterior import Posterior, affine
+from biols.inference.posterior.posterior import Posterior
 from biols.inference.readouts.contract import Reading
 
 

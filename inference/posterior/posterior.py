@@ -11,7 +11,7 @@ from torch import Tensor
 from biols.errors import InputError
 from biols.findings import Check, Finding, Verdict
 from biols.frames import readout_by_name, values_by_name
-from biols.inference.devices import eye
+from biols.inference.algebra import affine, eye
 from biols.inference.readouts.contract import Readout
 
 if TYPE_CHECKING:
@@ -133,7 +133,7 @@ class Posterior:
     def latents(self, x: Any) -> np.ndarray:
         """`(n, d)` latents of new rows; NaN for a variable that is not identified."""
         readout, latent_map = self._fitted_readout()
-        x = readout_by_name(x, self.columns or (self.names if readout.kind == "identity" else None))
+        x = readout_by_name(x, self.columns or (self.names if readout.direct else None))
         rows = (x if isinstance(x, Tensor) else torch.tensor(np.ascontiguousarray(x))).to(self.weights.device)
         shape = readout.deviation().shape
         if rows.dim() < 2 or [size for size in rows.shape[1:] if size > 1] != [size for size in shape if size > 1]:
@@ -201,7 +201,3 @@ class Posterior:
             known = {key: number for key, number in numbers.items() if not math.isnan(number)}
             graph.add_edge(self.names[source], self.names[target], **known)
         return graph
-
-
-def affine(rows: Tensor, matrix: Tensor) -> Tensor:
-    return rows @ matrix[:-1] + matrix[-1]

@@ -3,8 +3,10 @@
 import torch
 from torch import Tensor
 
-from biols.inference.model.story import Mechanisms, draw_latents, draw_readout
-from biols.inference.posterior.posterior import LatentMap, Posterior, affine
+from biols.inference.algebra import affine
+from biols.inference.mechanisms.linear import Mechanisms
+from biols.inference.model.scm import draw_latents, draw_readout
+from biols.inference.posterior.posterior import LatentMap, Posterior
 from biols.inference.randomness import seeded
 from biols.inference.readouts.contract import Readout
 

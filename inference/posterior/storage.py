@@ -9,11 +9,8 @@ import torch
 from torch import Tensor
 
 from biols.findings import Check, Finding, Verdict
-from biols.inference.engines.variational.decoder import DecoderReadout
 from biols.inference.posterior.posterior import Evidence, LatentMap, Posterior
-from biols.inference.readouts.contract import Readout
-from biols.inference.readouts.linear import IdentityReadout, LinearReadout
-from biols.inference.readouts.neural import READOUTS
+from biols.inference.readouts.storage import describe_readout, restore_readout
 
 
 def dump(posterior: Posterior) -> bytes:
@@ -26,7 +23,7 @@ def dump(posterior: Posterior) -> bytes:
         "findings": [dataclasses.asdict(finding) for finding in posterior.findings],
         "left_out": posterior.left_out,
         "rows_to_identify": posterior.evidence.rows_to_identify,
-        "readout": None if readout is None else {"kind": readout.kind, "arguments": readout.arguments},
+        "readout": None if readout is None else describe_readout(readout),
     }
     parts = {"posterior": vars(posterior), "evidence": vars(posterior.evidence), "state": posterior.state}
     if readout is not None:
@@ -55,8 +52,7 @@ def load(data: bytes, device: torch.device) -> Posterior:
 
     readout, latent_map = None, None
     if stored := description["readout"]:
-        readout = _blank_readout(**stored).to(device)
-        readout.load_state_dict(part("readout"))
+        readout = restore_readout(stored, part("readout"), device)
         latent_map = LatentMap(**part("latent_map"))
     return Posterior(
         names=tuple(description["names"]),
@@ -71,11 +67,3 @@ def load(data: bytes, device: torch.device) -> Posterior:
         columns=tuple(description.get("columns") or ()) or None,
         **part("posterior"),
     )
-
-
-def _blank_readout(kind: str, arguments: dict[str, Any]) -> Readout:
-    if kind == DecoderReadout.kind:
-        arguments = {**arguments, "encoder": _blank_readout(**arguments["encoder"])}
-        return DecoderReadout(**arguments)
-    kinds: dict[str, type[Readout]] = {"identity": IdentityReadout, "linear": LinearReadout, **READOUTS}
-    return kinds[kind](**arguments)

@@ -10,6 +10,19 @@ class Readout(torch.nn.Module):
 
     kind: str
     arguments: dict[str, object]
+    direct = False
+    """Whether the features are the variables themselves."""
+    reach = 0.2
+    """How far it is trusted past the latents that it has seen, in widths of their range."""
+
+    @property
+    def base(self) -> "Readout":
+        """The readout that the next fit starts from."""
+        return self
+
+    def features_from(self, earlier: "Readout") -> torch.Tensor | None:
+        """`(k, k')`: turns these features into an earlier readout's, if a matrix can."""
+        return None
 
     @property
     def curved(self) -> bool:

@@ -17,7 +17,7 @@ ROUNDING = 1e-16
 class LinearReadout(Readout):
     """`features = (x - mean) @ projection` and `x = mean + features @ loadings + noise`."""
 
-    kind = "linear"
+    kind, reach = "linear", 1.0
     mean: Tensor
     projection: Tensor
     loadings: Tensor
@@ -43,13 +43,17 @@ class LinearReadout(Readout):
     def deviation(self) -> Tensor:
         return self.noise.view(self.shape)
 
+    def features_from(self, earlier: Readout) -> Tensor | None:
+        is_alike = type(earlier) is LinearReadout and type(self) is LinearReadout and earlier.shape == self.shape
+        return self.loadings @ earlier.get_buffer("projection") if is_alike else None
+
     def reading(self, features: Tensor) -> Reading:
         noise = self.projection.T @ (self.noise.square()[:, None] * self.projection)
         return Reading(self, features, noise=noise if self.arguments["shows_noise"] else None)
 
 
 class IdentityReadout(LinearReadout):
-    kind = "identity"
+    kind, direct, reach = "identity", True, 2.0
 
 
 def read_identity(x: Tensor, columns: list[int]) -> Reading:

@@ -15,7 +15,7 @@ def ask(posterior, space, pending=(), seed=0):
 
 
 def readout(*, shape=(15,), curved=False):
-    return SimpleNamespace(kind="linear", curved=curved, deviation=lambda: torch.ones(shape))
+    return SimpleNamespace(direct=False, reach=0.2, kind="linear", curved=curved, deviation=lambda: torch.ones(shape))
 
 
 def batch(posterior, space, count):

@@ -68,7 +68,11 @@ def test_two_threads_may_be_the_first_to_need_pyro():
     script = """
 import importlib, biols.inference
 from concurrent.futures import ThreadPoolExecutor
-modules = ["biols.inference.readouts.neural.fitting", "biols.inference.engines.variational.posterior", "biols.inference.posterior.prediction"]
+modules = [
+    "biols.inference.readouts.neural.fitting",
+    "biols.inference.engines.variational.posterior",
+    "biols.inference.posterior.prediction",
+]
 list(ThreadPoolExecutor(3).map(importlib.import_module, modules))
 """
     ended = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True)

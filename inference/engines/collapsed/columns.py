@@ -10,8 +10,8 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
+from biols.inference.algebra import cholesky, eye, indices_by_row
 from biols.inference.data.identification import regularise_
-from biols.inference.devices import cholesky, eye, indices_by_row
 from biols.inference.engines.collapsed.shears import Labels
 from biols.inference.randomness import Randomness
 

@@ -4,7 +4,7 @@ import torch
 from torch import Tensor
 
 from biols.inference.engines.collapsed.sampler import Draw, Sampler
-from biols.inference.engines.collapsed.slab import weight_moments
+from biols.inference.mechanisms.nonlocal_prior import weight_moments
 
 MOST_DRAWS = 256
 

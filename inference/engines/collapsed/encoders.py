@@ -5,9 +5,9 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
+from biols.inference.algebra import eye
 from biols.inference.data.identification import Identification, regularise_
 from biols.inference.data.statistics import Summary
-from biols.inference.devices import eye
 from biols.inference.engines.collapsed.columns import Columns, plan_columns, redraw_columns
 from biols.inference.engines.collapsed.offsets import offset_sizes
 from biols.inference.engines.collapsed.shears import EdgePriors, Labels, Shear, plan_shears, shear

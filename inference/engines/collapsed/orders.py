@@ -3,8 +3,8 @@
 import torch
 from torch import Tensor
 
-from biols.inference.devices import count_up
-from biols.inference.engines.collapsed.tables import ParentTable
+from biols.inference.algebra import count_up
+from biols.inference.mechanisms.tables import ParentTable
 from biols.inference.randomness import Randomness
 
 IMPOSSIBLE = -1e9

@@ -11,7 +11,6 @@ from biols.inference.engines.describing import Latents, describe, examine_news
 from biols.inference.model.graphs import GraphPrior
 from biols.inference.posterior.posterior import Posterior
 from biols.inference.readouts.contract import Reading
-from biols.inference.readouts.linear import LinearReadout
 from biols.settings import PosteriorSettings
 
 
@@ -78,6 +77,5 @@ def _may_resume(previous: Posterior, names: tuple[str, ...], problem: Problem, p
 
 def _carry_encoders(previous: Posterior, reading: Reading | None, problem: Problem, encoders: Encoders) -> None:
     """Start from the earlier chains' encoders, which already agree with their graphs, in terms of the new features."""
-    old, new = previous.readout, reading and reading.readout
-    if type(old) is LinearReadout and type(new) is LinearReadout and old.shape == new.shape:
-        encoders.adopt(torch.linalg.pinv(problem.whitener) @ new.loadings @ old.projection @ previous.state["encoders"])
+    if previous.readout and reading and (carry := reading.readout.features_from(previous.readout)) is not None:
+        encoders.adopt(torch.linalg.pinv(problem.whitener) @ carry @ previous.state["encoders"])

@@ -10,9 +10,9 @@ from biols.inference.data.statistics import Summary
 from biols.inference.engines.collapsed.encoders import Encoders, Moves
 from biols.inference.engines.collapsed.graphs import Graph, GraphTerms, Sizes, redraw_graph
 from biols.inference.engines.collapsed.offsets import offset_sizes
-from biols.inference.engines.collapsed.scores import PRIOR_ROWS, EdgeEvidence, Regression, Scores
 from biols.inference.engines.collapsed.shears import EdgePriors
-from biols.inference.engines.collapsed.slab import WIDTHS, draw_width, gain_with_dip
+from biols.inference.mechanisms.nonlocal_prior import WIDTHS, draw_width, gain_with_dip
+from biols.inference.mechanisms.scores import PRIOR_ROWS, EdgeEvidence, Regression, Scores
 from biols.inference.model.graphs import GraphPrior
 
 STUCK_BELOW = 20.0

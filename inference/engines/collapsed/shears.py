@@ -10,10 +10,10 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
-from biols.inference.devices import count_up, eye, indices_by_row
-from biols.inference.engines.collapsed.scores import PRIOR_ROWS, EdgeEvidence
-from biols.inference.engines.collapsed.slab import gain_with_dip
-from biols.inference.engines.collapsed.subsets import ROUNDING, Subsets
+from biols.inference.algebra import count_up, eye, indices_by_row
+from biols.inference.mechanisms.nonlocal_prior import gain_with_dip
+from biols.inference.mechanisms.scores import PRIOR_ROWS, EdgeEvidence
+from biols.inference.mechanisms.subsets import ROUNDING, Subsets
 from biols.inference.randomness import Randomness
 
 OVERSHOOT = 0.9

@@ -5,7 +5,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from biols.inference.model.story import IntervenedSCM
+from biols.inference.model.scm import IntervenedSCM
 
 
 def sample_ancestrally(scm: IntervenedSCM, order: Tensor) -> Tensor:

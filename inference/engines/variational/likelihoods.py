@@ -11,11 +11,12 @@ import torch
 from pyro import poutine
 from torch import Tensor, nn
 
-from biols.inference.devices import eye
+from biols.inference.algebra import eye
 from biols.inference.engines.variational.ancestral import sample_ancestrally
-from biols.inference.engines.variational.decoder import Decoder
 from biols.inference.engines.variational.gaussian import DiagonalGaussian
-from biols.inference.model.story import IntervenedSCM, Mechanisms, draw_readout
+from biols.inference.mechanisms.linear import Mechanisms
+from biols.inference.model.scm import IntervenedSCM, draw_readout
+from biols.inference.readouts.thesis_decoder import ThesisNetwork
 
 THESIS_COLUMNS = 100
 """The thesis leaves the likelihood's variance open. A narrower readout weighs as much as one of its usual width: blind
@@ -76,7 +77,9 @@ class LinearLikelihood(Likelihood):
 class Decoded(LinearLikelihood):
     """The thesis's equation 5.3: latents are drawn from the SCM, without a look at the readout, and decoded."""
 
-    def __init__(self, weights: DiagonalGaussian, network: Decoder, x: Tensor, values: Tensor, targets: Tensor) -> None:
+    def __init__(
+        self, weights: DiagonalGaussian, network: ThesisNetwork, x: Tensor, values: Tensor, targets: Tensor
+    ) -> None:
         super().__init__(weights)
         zeros = values.new_zeros(values.shape[1])
         self.log_noise = DiagonalGaussian("log_noise", dist.Normal(zeros, 1.0), zeros)

@@ -16,17 +16,17 @@ from biols.inference.diagnostics.power import Trust
 from biols.inference.engines.collapsed.offsets import offset_sizes
 from biols.inference.engines.describing import Latents, describe, examine
 from biols.inference.engines.variational.dags import DagPrior, GivenOrder, MaskedDag, UnmaskedDag
-from biols.inference.engines.variational.decoder import Decoder, DecoderReadout
 from biols.inference.engines.variational.draws import gather
 from biols.inference.engines.variational.gaussian import DiagonalGaussian
 from biols.inference.engines.variational.horseshoe import Horseshoe, horseshoe_scale
 from biols.inference.engines.variational.likelihoods import Decoded, Likelihood, Perceptrons, Regressed
 from biols.inference.engines.variational.method import Method
-from biols.inference.engines.variational.training import Program, Schedule, train
+from biols.inference.engines.variational.training import Budget, Program, train
 from biols.inference.model.graphs import USUAL_DEGREE, GraphPrior
 from biols.inference.posterior.posterior import LatentMap, Posterior
 from biols.inference.readouts.contract import Reading
 from biols.inference.readouts.scatters import SketchedScatter, centred_parts
+from biols.inference.readouts.thesis_decoder import DecoderReadout, ThesisNetwork
 from biols.settings import PriorSettings, VariationalSettings
 
 NOISE_TOLERANCE = 2.0
@@ -88,7 +88,7 @@ class VariationalFit:
         size = rows.values.square().nanmean(0).sqrt()
         unit = size.where(size > 0, 1.0)
         x, mean, spread = _standardised(self.data.x, unit.device)
-        network = Decoder(d, x.shape[1]).to(unit.device)
+        network = ThesisNetwork(d, x.shape[1]).to(unit.device)
         network.randomise()
         program = Program(self._graph(), Decoded(self._weights(unit), network, x, rows.values / unit, rows.targets))
         self._train(program)
@@ -107,7 +107,7 @@ class VariationalFit:
 
     def _train(self, program: Program) -> None:
         decoded, learns_order = isinstance(program.likelihood, Decoded), isinstance(program.graph, MaskedDag)
-        train(program, Schedule.of(self.settings, decoded=decoded, learns_order=learns_order))
+        train(program, Budget.of(self.settings, decoded=decoded, learns_order=learns_order))
 
     def _graph(self) -> GivenOrder | MaskedDag:
         prior = DagPrior.of(self.graph_prior)

@@ -12,7 +12,7 @@ from torch.distributions import constraints
 from biols.inference.engines.variational.adabelief import AdaBelief
 from biols.inference.engines.variational.dags import GivenOrder, Graphs, MaskedDag
 from biols.inference.engines.variational.likelihoods import Likelihood
-from biols.inference.model.story import negative_elbo
+from biols.inference.model.scm import negative_elbo
 from biols.settings import VariationalSettings
 
 THESIS_RATE, THESIS_EPOCHS = 0.0008, 10_000
@@ -25,14 +25,14 @@ NUMBERS_AT_ONCE = 2**19
 
 
 @dataclass(frozen=True)
-class Schedule:
+class Budget:
     steps: int
     draws: int
     thesis: bool
     """Every row in every step, at the thesis's constant rate. Otherwise minibatches, at high rates that fall to 0."""
 
     @classmethod
-    def of(cls, settings: VariationalSettings, *, decoded: bool, learns_order: bool) -> "Schedule":
+    def of(cls, settings: VariationalSettings, *, decoded: bool, learns_order: bool) -> "Budget":
         thesis = settings.schedule == "thesis"
         steps = THESIS_EPOCHS if thesis else 1500 if decoded else 800
         thesis_draws = 4 if learns_order else 1  # Algorithm 4 has one; the order's gradient compares several
@@ -58,7 +58,7 @@ class Program(nn.Module):
         return negative_elbo(self.model, self.guide, self.graph.draw(draws), rows) / draws
 
 
-def train(program: Program, schedule: Schedule) -> None:
+def train(program: Program, schedule: Budget) -> None:
     names, parameters = zip(*program.named_parameters(), strict=True)
     if schedule.thesis:
         optimiser = AdaBelief(parameters, [THESIS_RATE] * len(names))
@@ -78,7 +78,7 @@ def _fast_rate(name: str) -> float:
     return next(rate for start, rate in FAST_RATES.items() if name.startswith(start))
 
 
-def _batches(likelihood: Likelihood, schedule: Schedule, device: torch.device) -> Iterator[tuple[Tensor, float]]:
+def _batches(likelihood: Likelihood, schedule: Budget, device: torch.device) -> Iterator[tuple[Tensor, float]]:
     """One step's rows, each lot with its share of the step. An epoch comes in lots, so that its memory stays small."""
     count = likelihood.count
     if not count:

@@ -3,8 +3,8 @@
 import torch
 from torch import Tensor
 
-from biols.inference.devices import eye
-from biols.inference.model.story import Mechanisms
+from biols.inference.algebra import eye
+from biols.inference.mechanisms.linear import Mechanisms
 from biols.inference.randomness import Randomness
 from biols.inference.readouts.neural.dense_scm import fit_mechanisms, free_scatters, improve_order
 

@@ -6,9 +6,10 @@ import torch
 from torch import Tensor
 
 from biols.dataset import evenly
+from biols.inference.algebra import affine
 from biols.inference.data.identification import SPARE_ROWS
 from biols.inference.randomness import Randomness
-from biols.inference.readouts.neural.decoder import affine, with_ones
+from biols.inference.readouts.neural.decoder import with_ones
 from biols.inference.readouts.neural.saturation import find_limits
 
 SAMPLE_ROWS = 2048

@@ -3,6 +3,7 @@
 import torch
 from torch import Tensor
 
+from biols.inference.algebra import affine
 from biols.inference.randomness import Randomness
 
 
@@ -52,10 +53,6 @@ class Decoder(torch.nn.Module):
     def _hidden(self, z: Tensor) -> tuple[Tensor, Tensor]:
         inner = affine(z, self.first).relu()
         return inner, affine(inner, self.second).relu()
-
-
-def affine(rows: Tensor, matrix: Tensor) -> Tensor:
-    return torch.addmm(matrix[-1], rows, matrix[:-1])
 
 
 def with_ones(rows: Tensor) -> Tensor:

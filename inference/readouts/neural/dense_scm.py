@@ -6,8 +6,8 @@ A sparse graph would bend the decoder towards itself, and then be confirmed by t
 import torch
 from torch import Tensor
 
-from biols.inference.devices import eye
-from biols.inference.model.story import Mechanisms
+from biols.inference.algebra import eye
+from biols.inference.mechanisms.linear import Mechanisms
 
 RIDGE = 1e-2
 """In rows whose latents are of size one. It keeps the fit defined for a variable that is hardly ever left alone."""

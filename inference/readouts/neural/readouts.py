@@ -73,7 +73,7 @@ class MlpReadout(Readout):
     def encode(self, x: Tensor) -> Tensor:
         """A latent that saturates the readout is given its expected value, as if nothing were set."""
         # These modules import Pyro, which loading a posterior should not wait for.
-        from biols.inference.model.story import Mechanisms
+        from biols.inference.mechanisms.linear import Mechanisms
         from biols.inference.readouts.neural.censoring import Censored
         from biols.inference.readouts.neural.inversion import first_guess
 
@@ -92,7 +92,7 @@ class MlpReadout(Readout):
 
     def locate(self, codes: Tensor, start: Tensor) -> "Laplace":
         """The latents that the codes alone point to."""
-        from biols.inference.model.story import IntervenedSCM
+        from biols.inference.model.scm import IntervenedSCM
         from biols.inference.readouts.neural.dense_scm import fit_mechanisms, free_scatters
         from biols.inference.readouts.neural.inversion import invert
 

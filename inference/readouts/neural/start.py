@@ -3,8 +3,9 @@
 import torch
 from torch import Tensor
 
+from biols.inference.algebra import affine
 from biols.inference.readouts.neural.compression import principal_directions
-from biols.inference.readouts.neural.decoder import affine, least_squares, with_ones
+from biols.inference.readouts.neural.decoder import least_squares, with_ones
 
 STILL_CODES, STILL_RIDGE = 4, 0.01
 """A latent that was set to one value is sought among this many codes per variable, with this ridge."""

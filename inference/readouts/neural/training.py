@@ -13,10 +13,11 @@ import pyro.distributions as dist
 import torch
 from torch import Tensor
 
-from biols.inference.devices import eye
-from biols.inference.model.story import IntervenedSCM, Mechanisms, draw_latents, draw_readout, negative_elbo
+from biols.inference.algebra import affine, eye
+from biols.inference.mechanisms.linear import Mechanisms
+from biols.inference.model.scm import IntervenedSCM, draw_latents, draw_readout, negative_elbo
 from biols.inference.randomness import Randomness
-from biols.inference.readouts.neural.decoder import Decoder, affine, with_ones
+from biols.inference.readouts.neural.decoder import Decoder, with_ones
 from biols.inference.readouts.neural.dense_scm import fit_mechanisms, free_scatters, improve_order, scatters
 from biols.inference.readouts.neural.inversion import Laplace, energy, invert, misfit, noisiness_of
 from biols.inference.readouts.neural.soap import Soap

@@ -16,9 +16,9 @@ from biols.inference.engines.collapsed import encoders, graphs
 from biols.inference.engines.collapsed.graphs import Graph, GraphTerms, Sizes, redraw_graph
 from biols.inference.engines.collapsed.orders import redraw_order
 from biols.inference.engines.collapsed.sampler import Sampler
-from biols.inference.engines.collapsed.scores import Regression, Scores
 from biols.inference.engines.collapsed.shears import EdgePriors
-from biols.inference.engines.collapsed.slab import gain_with_dip, log_acceptance, log_normaliser
+from biols.inference.mechanisms.nonlocal_prior import gain_with_dip, log_acceptance, log_normaliser
+from biols.inference.mechanisms.scores import Regression, Scores
 from biols.inference.model.graphs import GraphPrior
 from biols.inference.randomness import Randomness
 from biols.inference.readouts.linear import read_linear

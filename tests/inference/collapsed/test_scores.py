@@ -14,19 +14,13 @@ from pyro.infer import Trace_ELBO
 from scipy import integrate, stats
 
 from biols.inference.data.identification import chance_of_fit
-from biols.inference.engines.collapsed.scores import PRIOR_ROWS, EdgeEvidence, Regression, Scores
-from biols.inference.engines.collapsed.slab import gain_with_dip, weight_moments
-from biols.inference.engines.collapsed.subsets import Subsets
-from biols.inference.engines.collapsed.tables import ParentTable
-from biols.inference.model.story import (
-    INTERCEPT_SPREAD,
-    IntervenedSCM,
-    Mechanisms,
-    biols_model,
-    draw_latents,
-    draw_mechanisms,
-    negative_elbo,
-)
+from biols.inference.mechanisms.linear import Mechanisms
+from biols.inference.mechanisms.nonlocal_prior import gain_with_dip, weight_moments
+from biols.inference.mechanisms.scores import PRIOR_ROWS, EdgeEvidence, Regression, Scores
+from biols.inference.mechanisms.subsets import Subsets
+from biols.inference.mechanisms.tables import ParentTable
+from biols.inference.model.scm import IntervenedSCM, draw_latents, negative_elbo
+from biols.inference.model.story import INTERCEPT_SPREAD, biols_model, draw_mechanisms
 from biols.inference.randomness import Randomness
 from biols.scm import SCM
 

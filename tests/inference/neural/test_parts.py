@@ -8,11 +8,13 @@ import torch
 from scipy import stats
 
 from biols.dataset import Dataset, evenly
-from biols.inference.model.story import IntervenedSCM, Mechanisms
+from biols.inference.algebra import affine
+from biols.inference.mechanisms.linear import Mechanisms
+from biols.inference.model.scm import IntervenedSCM
 from biols.inference.randomness import Randomness
 from biols.inference.readouts.neural.censoring import Censored
 from biols.inference.readouts.neural.compression import Compression, ConvolutionalCompression
-from biols.inference.readouts.neural.decoder import Decoder, affine
+from biols.inference.readouts.neural.decoder import Decoder
 from biols.inference.readouts.neural.dense_scm import fit_mechanisms, free_scatters, improve_order
 from biols.inference.readouts.neural.errors import SAG, attenuation, sag_variance, scale_error, systematic_variance
 from biols.inference.readouts.neural.inversion import invert

@@ -6,7 +6,8 @@ from scipy.special import exp1
 from biols.inference.engines.variational.adabelief import AdaBelief
 from biols.inference.engines.variational.ancestral import sample_ancestrally
 from biols.inference.engines.variational.horseshoe import Horseshoe
-from biols.inference.model.story import IntervenedSCM, Mechanisms
+from biols.inference.mechanisms.linear import Mechanisms
+from biols.inference.model.scm import IntervenedSCM
 from biols.inference.randomness import seeded
 
 

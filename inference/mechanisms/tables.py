@@ -5,10 +5,10 @@ from collections.abc import Iterator
 import torch
 from torch import Tensor
 
-from biols.inference.devices import count_up
-from biols.inference.engines.collapsed.scores import Scores
-from biols.inference.engines.collapsed.slab import log_normaliser
-from biols.inference.engines.collapsed.subsets import Subsets
+from biols.inference.algebra import count_up
+from biols.inference.mechanisms.nonlocal_prior import log_normaliser
+from biols.inference.mechanisms.scores import Scores
+from biols.inference.mechanisms.subsets import Subsets
 from biols.inference.randomness import Randomness
 
 

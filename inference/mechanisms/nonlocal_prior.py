@@ -14,8 +14,8 @@ from functools import cache
 import torch
 from torch import Tensor
 
-from biols.inference.engines.collapsed.scores import EdgeEvidence
-from biols.inference.engines.collapsed.subsets import Subsets
+from biols.inference.mechanisms.scores import EdgeEvidence
+from biols.inference.mechanisms.subsets import Subsets
 from biols.inference.randomness import Randomness
 
 WIDTHS = (0.02, 0.05, 0.1, 0.2, 0.4)

@@ -5,7 +5,7 @@ from functools import cached_property
 import torch
 from torch import Tensor
 
-from biols.inference.devices import cholesky, count_up, eye
+from biols.inference.algebra import cholesky, count_up, eye
 
 ROUNDING = 1e-13
 """Diagonals are raised by this share, so that rounding cannot make a block singular."""

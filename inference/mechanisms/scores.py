@@ -15,8 +15,8 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
-from biols.inference.devices import count_up, eye
-from biols.inference.engines.collapsed.subsets import ROUNDING, Subsets
+from biols.inference.algebra import count_up, eye
+from biols.inference.mechanisms.subsets import ROUNDING, Subsets
 from biols.inference.randomness import Randomness
 
 PRIOR_ROWS = 2.0

@@ -8,7 +8,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn.functional import gelu, linear
 
-from biols.inference.posterior.posterior import affine
+from biols.inference.algebra import affine
 from biols.inference.readouts.contract import Readout
 
 WIDTHS = (16, 64, 64, 64)
@@ -34,11 +34,15 @@ class DecoderReadout(Readout):
         buffers = {"to_latents": (features + 1, variables), "unit": (variables,), "mean": (size,), "spread": (size,)}
         for name, shape in buffers.items():
             self.register_buffer(name, torch.zeros(shape, dtype=torch.float64))
-        self.network = Decoder(variables, size)
+        self.network = ThesisNetwork(variables, size)
 
     @property
     def curved(self) -> bool:
         return self.encoder.curved
+
+    @property
+    def base(self) -> Readout:
+        return self.encoder
 
     def encode(self, x: Tensor) -> Tensor:
         return affine(self.encoder.encode(x), self.to_latents)
@@ -50,7 +54,7 @@ class DecoderReadout(Readout):
         return (self.spread * self.network.deviation().detach()).view(self.shape)
 
 
-class Decoder(nn.Module):
+class ThesisNetwork(nn.Module):
     """From latents in their units to standardised readouts, with a learned noise deviation for each column."""
 
     def __init__(self, variables: int, size: int) -> None:

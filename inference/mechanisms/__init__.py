@@ -1,0 +1,1 @@
+"""How a variable follows its causes: local scores, draws and simulation."""
