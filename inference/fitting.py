@@ -9,7 +9,7 @@ from biols.dataset import Dataset
 from biols.design import Limits
 from biols.inference.data.problem import Problem
 from biols.inference.devices import threads_for
-from biols.inference.engines.collapsed.posterior import collapsed_posterior
+from biols.inference.engines.collapsed.engine import collapsed_posterior
 from biols.inference.engines.describing import sound_rows
 from biols.inference.engines.variational.method import choose_method
 from biols.inference.model.graphs import GraphPrior, with_earlier
@@ -58,7 +58,7 @@ def fit(
         problem = Problem.of(rows, reading, limits, device)
         graph_prior = GraphPrior(knowledge, prior, Randomness(seed, device))
         if method and reading:  # with no rows, both kinds are the prior
-            from biols.inference.engines.variational.posterior import VariationalFit  # imports Pyro
+            from biols.inference.engines.variational.engine import VariationalFit  # imports Pyro
 
             job = VariationalFit(rows, problem, reading, method, settings.variational, prior, graph_prior, earlier)
             with seeded(seed, device):

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
-from biols.inference.data.statistics import Summary
+from biols.inference.data.statistics import Statistics
 
 SPARE_ROWS = 4
 """Set rows needed beyond one per feature, to measure how well the fit holds."""
@@ -31,31 +31,31 @@ def observed_directly(varies: Tensor) -> Identification:
     return Identification(varies, varies, reasons, torch.diag(varies.double()), torch.zeros_like(varies).double())
 
 
-def unidentified(summary: Summary) -> Identification:
+def unidentified(statistics: Statistics) -> Identification:
     """Where there are no features: no rows yet, or a readout that never varies."""
-    rows = summary.known.rows + summary.unknown.rows
+    rows = statistics.known.rows + statistics.unknown.rows
     reasons = ["not visible in the readout, which never varies" if count else "never set" for count in rows]
     return Identification(rows < 0, rows < 0, reasons, rows.new_zeros(0, len(rows)), torch.zeros_like(rows))
 
 
-def identify(summary: Summary) -> Identification:
+def identify(statistics: Statistics) -> Identification:
     """For whitened features. Set values label a variable; failing that, it is the direction that setting it stills."""
-    k = summary.free.products.shape[1]
-    no_offsets = torch.zeros_like(summary.value_centre)
-    known = summary.known.scatter(no_offsets)
-    has_spread = known[:, k, k] > 1e-20 * summary.known.rows * summary.value_centre.square()
-    enough_labels = has_spread & (summary.known.rows >= k + SPARE_ROWS)
-    directions, error, follows_values = _by_regression(known, summary.known.rows)
+    k = statistics.free.products.shape[1]
+    no_offsets = torch.zeros_like(statistics.value_centre)
+    known = statistics.known.scatter(no_offsets)
+    has_spread = known[:, k, k] > 1e-20 * statistics.known.rows * statistics.value_centre.square()
+    enough_labels = has_spread & (statistics.known.rows >= k + SPARE_ROWS)
+    directions, error, follows_values = _by_regression(known, statistics.known.rows)
     by_labels = enough_labels & follows_values
 
-    still_rows = summary.known.freedom + summary.unknown_freedom
-    enough_still = (still_rows >= rows_to_still(k)) & (summary.free.rows >= k + SPARE_ROWS)
+    still_rows = statistics.known.freedom + statistics.unknown_freedom
+    enough_still = (still_rows >= rows_to_still(k)) & (statistics.free.rows >= k + SPARE_ROWS)
     rest = (~by_labels & enough_still).nonzero()[:, 0]
-    set_covariance = (known[rest, :k, :k] + summary.unknown.within[rest]) / still_rows[rest, None, None]
-    free_covariance = summary.free.scatter(no_offsets)[rest] / summary.free.freedom[rest, None, None]
+    set_covariance = (known[rest, :k, :k] + statistics.unknown.within[rest]) / still_rows[rest, None, None]
+    free_covariance = statistics.free.scatter(no_offsets)[rest] / statistics.free.freedom[rest, None, None]
     stilled, error[rest], stands_out = _by_stillness(set_covariance, free_covariance)
     # Of the two signs, take the one under which leaving the variable alone gives the higher values.
-    rise = (summary.free.mean(no_offsets)[rest] * stilled).sum(1, True)
+    rise = (statistics.free.mean(no_offsets)[rest] * stilled).sum(1, True)
     directions[rest] = torch.where(rise < 0, -stilled, stilled)
     visible = _distinct(directions.T, error, by_labels.index_put((rest,), stands_out))
 
@@ -74,7 +74,13 @@ def identify(summary: Summary) -> Identification:
             return "set to one value, and left alone in too few rows"
         return f"set in too few rows: {rows:.0f} of the {needed} needed"
 
-    facts = (summary.known.rows + summary.unknown.rows, visible, by_labels, has_spread, enough_labels | enough_still)
+    facts = (
+        statistics.known.rows + statistics.unknown.rows,
+        visible,
+        by_labels,
+        has_spread,
+        enough_labels | enough_still,
+    )
     reasons = list(map(reason, *(fact.tolist() for fact in facts)))
     return Identification(visible, visible & by_labels, reasons, directions.T.where(visible, 0.0), error * visible)
 

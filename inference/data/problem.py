@@ -12,14 +12,14 @@ from biols.design import Limits
 from biols.inference.algebra import eye
 from biols.inference.data.identification import Identification, identify, observed_directly, unidentified
 from biols.inference.data.rows import Rows
-from biols.inference.data.statistics import Summary
+from biols.inference.data.statistics import Statistics
 from biols.inference.readouts.contract import Reading
 
 
 @dataclass(frozen=True)
 class Problem:
     rows: Rows
-    summary: Summary
+    statistics: Statistics
     found: Identification
     direct: bool
     """Whether the features are the variables themselves."""
@@ -43,15 +43,15 @@ class Problem:
         root, whitener = _factors(centred.T @ centred / max(len(centred), 1))
         whitener = eye(len(mean), mean) if direct else whitener
         rows = Rows.of(data, centred @ whitener, reading.weights if reading else None)
-        summary = Summary.of(rows)
+        statistics = Statistics.of(rows)
         if direct:
             found = observed_directly(features.amax(0) > features.amin(0))
         else:
-            found = identify(summary) if whitener.numel() else unidentified(summary)
+            found = identify(statistics) if whitener.numel() else unidentified(statistics)
         centre, spread = (torch.tensor(guess, device=device) for guess in _guess(data.values, limits))
         if found.visible.any():
             spread = torch.where(found.visible, (root @ whitener @ found.directions).norm(dim=0), spread)
-        return cls(rows, summary, found, direct, mean, root, whitener, centre, spread)
+        return cls(rows, statistics, found, direct, mean, root, whitener, centre, spread)
 
 
 def _factors(covariance: Tensor) -> tuple[Tensor, Tensor]:

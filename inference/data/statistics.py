@@ -85,7 +85,7 @@ class Moments:
 
 
 @dataclass(frozen=True)
-class Summary:
+class Statistics:
     free: Moments
     """Rows where the variable was left alone."""
     known: Moments
@@ -95,7 +95,7 @@ class Summary:
     value_centre: Tensor
 
     @classmethod
-    def of(cls, rows: Rows) -> "Summary":
+    def of(cls, rows: Rows) -> "Statistics":
         is_known = ~rows.values.isnan()
         centre = (rows.values.nansum(0) / is_known.sum(0)).nan_to_num()
         runs, rest = Runs.of(rows, is_known, centre)

@@ -23,26 +23,26 @@ FEW_NEW = 1 / 8
 
 @dataclass(frozen=True)
 class Latents:
-    """One estimate of every row's latents: `problem.rows.features @ encoder + centre`."""
+    """One estimate of every row's latents: `problem.rows.features @ unmixing + centre`."""
 
     names: tuple[str, ...]
     problem: Problem
     reading: Reading | None
-    encoder: Tensor
+    unmixing: Tensor
     centre: Tensor
 
     def of(self, rows: Rows) -> Tensor:
-        return torch.addmm(self.centre, rows.features, self.encoder)
+        return torch.addmm(self.centre, rows.features, self.unmixing)
 
     @cached_property
     def misreading(self) -> Tensor:
         """`(d,)` root mean square gap between set and read-back values, allowing for the fit, or NaN."""
-        summary = self.problem.summary
-        known, shift = summary.known, self.centre - summary.value_centre
-        gap = torch.cat([self.encoder.T, -torch.ones_like(shift)[:, None]], dim=1)
+        statistics = self.problem.statistics
+        known, shift = statistics.known, self.centre - statistics.value_centre
+        gap = torch.cat([self.unmixing.T, -torch.ones_like(shift)[:, None]], dim=1)
         squares = ((known.products @ gap[..., None])[..., 0] * gap).sum(1)
         squares += shift * (2 * (known.sums.sum(1) * gap).sum(1) + shift * known.rows)
-        freedom = known.rows - (0 if self.problem.direct else len(self.encoder) + 1)
+        freedom = known.rows - (0 if self.problem.direct else len(self.unmixing) + 1)
         error = (squares.clamp(min=0) / freedom).sqrt()
         return torch.where(self.problem.found.visible & (freedom > 0), error, torch.nan)
 
@@ -75,14 +75,16 @@ def examine(latents: Latents, weights: Tensor, noise: Tensor, tested: slice = sl
     systematic = torch.zeros_like(noise) if reading.error is None else reading.error.nan_to_num(0.0) * visible
     random = torch.zeros_like(noise)
     if reading.noise is not None:
-        to_latents = problem.whitener @ latents.encoder
+        to_latents = problem.whitener @ latents.unmixing
         random = ((reading.noise @ to_latents) * to_latents).sum(0).clamp(min=0).sqrt()
     clamp_error = (misreading.square() - systematic.square() - random.square()).clamp(min=0).sqrt()
     if reading.noise is None and reading.error is None:
         random = misreading  # the read-back error of set values bounds the noise from above
     rows = problem.rows.take(tested)
     checks, violation = run_checks(Fitted(latents.names, rows, latents.of(rows), weights, noise, visible, clamp_error))
-    return checks, Trust.of(problem.summary.free.freedom, readout_leak(weights, noise, random, systematic), violation)
+    return checks, Trust.of(
+        problem.statistics.free.freedom, readout_leak(weights, noise, random, systematic), violation
+    )
 
 
 def describe(
@@ -96,21 +98,21 @@ def describe(
     state: dict[str, Tensor],
 ) -> Posterior:
     """`fields` holds the draws and marginals, under their names in `Posterior`."""
-    problem, reading, encoder = latents.problem, latents.reading, latents.encoder
-    found, summary, k = problem.found, problem.summary, len(encoder)
+    problem, reading, unmixing = latents.problem, latents.reading, latents.unmixing
+    found, statistics, k = problem.found, problem.statistics, len(unmixing)
     scale = fields["noise"].median(0).values
     clamped_rows = problem.rows.targets.sum(0)
 
     def of_latents(scatter: Tensor) -> Tensor:
-        return encoder.T @ (scatter[:, :k, :k] @ encoder) * found.visible[:, None, None]
+        return unmixing.T @ (scatter[:, :k, :k] @ unmixing) * found.visible[:, None, None]
 
     z = latents.of(problem.rows) if reading else latents.centre[None]
     low, high = z.amin(0).minimum(latents.centre), z.amax(0).maximum(latents.centre)
     unbounded = torch.full_like(scale, torch.inf)
     evidence = Evidence(
-        free_rows=summary.free.rows,
-        free_scatter=of_latents(summary.free.scatter(offsets)),
-        clamped_scatter=of_latents(summary.known.scatter(torch.zeros_like(scale))),
+        free_rows=statistics.free.rows,
+        free_scatter=of_latents(statistics.free.scatter(offsets)),
+        clamped_scatter=of_latents(statistics.known.scatter(torch.zeros_like(scale))),
         ridge=ridge,
         actuator=latents.misreading.nan_to_num(0.0).maximum(1e-3 * scale),
         offsets=offsets,
@@ -134,12 +136,12 @@ def describe(
         evidence=evidence,
         state=state,
         readout=reading.readout if reading else None,
-        latent_map=_latent_map(problem, encoder, latents.centre) if reading else None,
+        latent_map=_latent_map(problem, unmixing, latents.centre) if reading else None,
     )
 
 
-def _latent_map(problem: Problem, encoder: Tensor, centre: Tensor) -> LatentMap:
-    to_latents = problem.whitener @ encoder
+def _latent_map(problem: Problem, unmixing: Tensor, centre: Tensor) -> LatentMap:
+    to_latents = problem.whitener @ unmixing
     centred = problem.feature_root
     standard = centred @ to_latents / problem.spread
     loadings = torch.linalg.pinv(standard.T @ standard, rtol=1e-14, hermitian=True) @ (standard.T @ centred)

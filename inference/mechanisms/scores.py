@@ -25,31 +25,31 @@ PRIOR_ROWS = 2.0
 
 @dataclass(frozen=True)
 class Scores:
-    """Each chain has its own encoder, and so its own `M` for each child. Only the parts that are needed are formed."""
+    """Each chain has its own unmixing, and so its own `M` for each child. Only the parts that are needed are formed."""
 
     scatter: Tensor
     """`(d, k, k)`: each child's scatter of the features."""
-    encoder: Tensor
+    unmixing: Tensor
     """`(C, k, d)`: from features to latents."""
     typical: Tensor
-    """`(d, d, d)`: each child's scatter of the latents under one encoder that is close to every chain's."""
+    """`(d, d, d)`: each child's scatter of the latents under one unmixing that is close to every chain's."""
     rows: Tensor
     """`(d,)` degrees of freedom."""
     ridge: Tensor
     """`(C, d)`."""
     visible: Tensor
     """`(d,)` booleans. The data says nothing of the other variables, so their edges score zero."""
-    temper: Tensor
+    power: Tensor
     """`(C, d)`: the share of each child's evidence that counts."""
 
     @cached_property
     def freedom(self) -> Tensor:
-        return self.rows * self.temper
+        return self.rows * self.power
 
     @cached_property
     def directions(self) -> Tensor:
         """`(C, d, k)`: from features to each latent over the root of its ridge."""
-        return (self.encoder.mT * self.ridge.rsqrt()[..., None]).contiguous()
+        return (self.unmixing.mT * self.ridge.rsqrt()[..., None]).contiguous()
 
     @cached_property
     def seen(self) -> Tensor:
@@ -61,25 +61,25 @@ class Scores:
 
     def block(self, index: Tensor) -> Tensor:
         """`(C, d, m + 1, m + 1)`: each child's `M` over the variables `index`, `(C, d, m)`, and then itself."""
-        (chains, d, m), k = index.shape, self.encoder.shape[1]
+        (chains, d, m), k = index.shape, self.unmixing.shape[1]
         family = torch.cat([index.transpose(0, 1), self.variables[:, None, None].expand(d, chains, 1)], dim=-1)
         family.add_(count_up(chains, index.device)[:, None], alpha=d)
         directions = self.directions.flatten(0, 1).index_select(0, family.flatten()).view(d, chains, m + 1, k)
         block = (directions.flatten(1, 2) @ self.scatter).view_as(directions) @ directions.mT
-        block = block.transpose(0, 1) * self.temper[..., None, None]
+        block = block.transpose(0, 1) * self.power[..., None, None]
         block.diagonal(dim1=-2, dim2=-1).mul_(1 + ROUNDING).add_(1.0)
         return block
 
     def times(self, vectors: Tensor) -> Tensor:
         """`(C, d, d)`: each child's `M` times its vector."""
         features = (vectors @ self.directions).transpose(0, 1) @ self.scatter
-        return vectors + self.temper[..., None] * (features.transpose(0, 1) @ self.directions.mT)
+        return vectors + self.power[..., None] * (features.transpose(0, 1) @ self.directions.mT)
 
     def pivots(self, parents: Subsets, inverse_factor: Tensor) -> Tensor:
-        """`(C, d, d)`: each source's Schur complement in each child's `M`; a non-parent's by the typical encoder."""
+        """`(C, d, d)`: each source's Schur complement in each child's `M`; a non-parent's by the typical unmixing."""
         places = (parents.index + len(self.rows) * self.variables[:, None]).flatten()
         rows = self.typical.flatten(0, 1).index_select(0, places).unflatten(0, parents.index.shape)
-        ridge = self.ridge[:, None, :] / self.temper[..., None]
+        ridge = self.ridge[:, None, :] / self.power[..., None]
         return parents.pivots(inverse_factor, rows, self.typical.diagonal(dim1=1, dim2=2), ridge)
 
     def score(self, count: Tensor, log_determinant: Tensor, residual: Tensor) -> Tensor:

@@ -11,7 +11,7 @@ import torch
 from torch import Tensor
 from torch.nn.functional import softplus
 
-from biols.inference.engines.collapsed.orders import IMPOSSIBLE, earlier_than, redraw_order
+from biols.inference.model.orders import IMPOSSIBLE, earlier_than, redraw_order
 from biols.inference.randomness import Randomness
 from biols.prior_knowledge import Knowledge
 from biols.settings import PriorSettings

@@ -70,7 +70,7 @@ import importlib, biols.inference
 from concurrent.futures import ThreadPoolExecutor
 modules = [
     "biols.inference.readouts.neural.fitting",
-    "biols.inference.engines.variational.posterior",
+    "biols.inference.engines.variational.engine",
     "biols.inference.posterior.prediction",
 ]
 list(ThreadPoolExecutor(3).map(importlib.import_module, modules))

@@ -1,1 +1,1 @@
-"""The default posterior: chains over orders, graphs and encoders, with the mechanisms integrated out."""
+"""The default posterior: chains over orders, graphs and unmixing, with the mechanisms integrated out."""

@@ -1,4 +1,4 @@
-"""A Gibbs move on single columns of each chain's encoder.
+"""A Gibbs move on single columns of each chain's unmixing.
 
 With `z = u B` for whitened features `u`, the density of the rows is that of `z` times `|det B|^n`. Given the
 mechanisms, a column `b` of `B` therefore has the density `|a.b|^n exp(-b.Q.b / 2 + h.b)`, where `a` is orthogonal to
@@ -12,10 +12,10 @@ from torch import Tensor
 
 from biols.inference.algebra import cholesky, eye, indices_by_row
 from biols.inference.data.identification import regularise_
-from biols.inference.engines.collapsed.shears import Labels
+from biols.inference.engines.collapsed.shears import SetRows
 from biols.inference.randomness import Randomness
 
-OVERSHOOT = 0.7
+OVER_RELAXATION = 0.7
 """A draw lands this far beyond the mean, in units of the old column's distance from it, and has less noise to make up.
 That keeps the density, and lets columns that hold each other in place travel together."""
 
@@ -45,7 +45,7 @@ def redraw_columns(
     plan: Columns,
     free_scatter: Tensor,
     loading: Tensor,
-    labels: Labels,
+    labels: SetRows,
     precision: Tensor,
     rows: float,
     random: Randomness,
@@ -84,7 +84,7 @@ def _whitened_move(pull: Tensor, along: Tensor, shock: Tensor, rows: float) -> t
     root = start.square().add_(variance, alpha=4 * rows).sqrt_()
     mode = start.lerp(root, 0.5)
     volume = mode.addcdiv(volume_shock * variance, root, value=rows**0.5).maximum(mode / 10)
-    move = pull.mul(1 + OVERSHOOT).add_(noise, alpha=(1 - OVERSHOOT**2) ** 0.5)
+    move = pull.mul(1 + OVER_RELAXATION).add_(noise, alpha=(1 - OVER_RELAXATION**2) ** 0.5)
     return move.addcmul_(along, (volume - (along * move).sum(1, True)).sub_(1.0).div_(variance)), volume
 
 

@@ -39,7 +39,7 @@ def gather(
         weights, noise = weights * stretch[:, :, None] / stretch[:, None, :], noise * stretch
         variance += mean.square() * (scale_error.square() + scale_error.square()[:, None])
     means = torch.where(seen, free_means, centre)
-    worth = sampler.summary.free.worth(sampler.offsets).sum(1) * sampler.visible
+    worth = sampler.statistics.free.worth(sampler.offsets).sum(1) * sampler.visible
     intercept = (
         means.diagonal() - (weights * means).sum(-1) + noise * random.normal(*noise.shape) / worth.clamp(min=1).sqrt()
     )

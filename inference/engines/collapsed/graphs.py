@@ -6,10 +6,10 @@ import torch
 from torch import Tensor
 from torch.nn.functional import softplus
 
-from biols.inference.engines.collapsed.orders import IMPOSSIBLE, earlier_than, redraw_order
 from biols.inference.mechanisms.scores import Scores
 from biols.inference.mechanisms.subsets import Subsets
 from biols.inference.mechanisms.tables import ParentTable
+from biols.inference.model.orders import IMPOSSIBLE, earlier_than, redraw_order
 from biols.inference.randomness import Randomness
 
 FEWEST_CANDIDATES, MOST_CANDIDATES = 5, 8

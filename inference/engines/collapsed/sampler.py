@@ -1,4 +1,4 @@
-"""The collapsed sampler: chains that take turns redrawing the encoder, the graph and the mechanisms."""
+"""The collapsed sampler: chains that take turns redrawing the unmixing, the graph and the mechanisms."""
 
 from dataclasses import replace
 from typing import NamedTuple
@@ -6,11 +6,11 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
-from biols.inference.data.statistics import Summary
-from biols.inference.engines.collapsed.encoders import Encoders, Moves
+from biols.inference.data.statistics import Statistics
 from biols.inference.engines.collapsed.graphs import Graph, GraphTerms, Sizes, redraw_graph
 from biols.inference.engines.collapsed.offsets import offset_sizes
 from biols.inference.engines.collapsed.shears import EdgePriors
+from biols.inference.engines.collapsed.unmixing import Moves, Unmixing
 from biols.inference.mechanisms.nonlocal_prior import WIDTHS, draw_width, gain_with_dip
 from biols.inference.mechanisms.scores import PRIOR_ROWS, EdgeEvidence, Regression, Scores
 from biols.inference.model.graphs import GraphPrior
@@ -37,7 +37,7 @@ class Draw(NamedTuple):
 class Plan(NamedTuple):
     """Every shape and loop of one step, so that the host never waits for the device during it."""
 
-    temper: float
+    power: float
     """At most 1: the share of the evidence of the rows left alone that counts."""
     sizes: Sizes
     moves: Moves | None
@@ -58,14 +58,14 @@ class Sampler:
     terms: GraphTerms
 
     def __init__(
-        self, summary: Summary, encoders: Encoders, prior: GraphPrior, spread: Tensor, start: Start | None
+        self, statistics: Statistics, unmixing: Unmixing, prior: GraphPrior, spread: Tensor, start: Start | None
     ) -> None:
         """`spread`, `(d,)`, is each variable's overall deviation."""
-        self.summary, self.encoders, self.prior, self.random = summary, encoders, prior, prior.random
-        self.visible, self.spread = encoders.found.visible, spread
+        self.statistics, self.unmixing, self.prior, self.random = statistics, unmixing, prior, prior.random
+        self.visible, self.spread = unmixing.found.visible, spread
         self.seen = self.visible & self.visible[:, None]
-        chains = len(encoders.matrix)
-        self.freedom = summary.free.freedom * self.visible
+        chains = len(unmixing.matrix)
+        self.freedom = statistics.free.freedom * self.visible
         self.tested = self.seen & (self.freedom > 0)[:, None]
         """The edges that the data speaks of. The others come from the prior, and must not teach it its own rate."""
         self.learns_ridge = self.tested.any(0)  # with no data, the ridge's own prior gives weights of any size
@@ -80,15 +80,15 @@ class Sampler:
         for _ in range(1 if start else 2):
             self._redraw_mechanisms(1.0, None)
 
-    def plan(self, temper: float = 1.0) -> Plan:
+    def plan(self, power: float = 1.0) -> Plan:
         """The host waits for this."""
-        moves = self.encoders.plan(self.graph.parents & self.seen, self.weights, self.noise, temper)
-        return Plan(temper, Sizes.of(self.graph.parents), moves)
+        moves = self.unmixing.plan(self.graph.parents & self.seen, self.weights, self.noise, power)
+        return Plan(power, Sizes.of(self.graph.parents), moves)
 
     def step(self, plan: Plan) -> Draw:
         """Update every chain once. The draw is the state just before the graph moves on."""
         sizes = self.redraw_parameters(plan)
-        regression = Regression(self._scores(plan.temper), self.graph.parents, sizes.parents)
+        regression = Regression(self._scores(plan.power), self.graph.parents, sizes.parents)
         evidence = regression.edges()
         self.dip_width = draw_width(evidence, regression.parents, self.random)
         gain = gain_with_dip(evidence, self.dip_width)
@@ -97,13 +97,13 @@ class Sampler:
         return draw
 
     def redraw_parameters(self, plan: Plan) -> Sizes:
-        """The mechanisms and then the encoders. Returns the sizes, since a shear may give a child one more parent."""
-        self._redraw_mechanisms(plan.temper, plan.sizes.parents)
+        """The mechanisms and then the unmixing. Returns the sizes, since a shear may give a child one more parent."""
+        self._redraw_mechanisms(plan.power, plan.sizes.parents)
         if plan.moves is None:
             return plan.sizes
         log_odds = self.terms.log_odds.where(self.graph.earlier & self.seen, -torch.inf)
         prior = EdgePriors(log_odds, self.noise[:, :, None] * self.ridge[:, None, :].rsqrt(), self.dip_width)
-        self.encoders.redraw(plan.moves, self.free_scatter, self.weights, self.noise, prior, plan.temper)
+        self.unmixing.redraw(plan.moves, self.free_scatter, self.weights, self.noise, prior, plan.power)
         if plan.moves.shears:
             self.graph = self.graph._replace(parents=self.weights.bool().where(self.seen, self.graph.parents))
         widest = max([plan.sizes.parents, *(shear.most_parents + 1 for shear in plan.moves.shears)])
@@ -123,19 +123,19 @@ class Sampler:
 
     def learn_offsets(self) -> None:
         weights, _ = Regression(self._scores(), self.graph.parents).estimate()
-        columns = self.encoders.matrix.mT
-        self._set_offsets(offset_sizes(self.summary.free, columns - weights @ columns))
-        self.encoders.learn_offsets()
+        columns = self.unmixing.matrix.mT
+        self._set_offsets(offset_sizes(self.statistics.free, columns - weights @ columns))
+        self.unmixing.learn_offsets()
 
     def restart_stuck_chains(self) -> bool:
         """Move up to half of the chains to one that beats them clearly. Returns whether any was stuck.
 
-        Under a shared encoder, false edges that absorb that encoder's error score well, so a chain must also lead
+        Under a shared unmixing, false edges that absorb that unmixing's error score well, so a chain must also lead
         under its own. Those scores are noisy, and count alone only beyond their noise.
         """
         _, shared = self.compare_chains()
-        own = self._fit_graphs(self.encoders.matrix)[1] + self.encoders.log_density()
-        lead, noise = own - own[:, None], self.encoders.matrix[0].numel() ** 0.5
+        own = self._fit_graphs(self.unmixing.matrix)[1] + self.unmixing.log_density()
+        lead, noise = own - own[:, None], self.unmixing.matrix[0].numel() ** 0.5
         lead = (shared - shared[:, None]).clamp(min=lead - 2 * noise, max=lead)
         lags = lead.amax(1) > lead.amax(1).median()
         may_move_to = (lead > STUCK_BELOW) & lags[:, None] & ~lags
@@ -143,17 +143,17 @@ class Sampler:
         source = self.random.categorical((may_move_to | torch.diag(~is_stuck)).log())
         self.graph, self.ridge = Graph(*(part[source] for part in self.graph)), self.ridge[source]
         self.weights, self.noise = self.weights[source], self.noise[source]
-        self.encoders.matrix = self.encoders.matrix[source]
+        self.unmixing.matrix = self.unmixing.matrix[source]
         self.terms = self.terms._replace(log_odds=self.terms.log_odds[source], no_edge=self.terms.no_edge[source])
         return bool(is_stuck.any())
 
     def compare_chains(self) -> tuple[Regression, Tensor]:
-        """Every chain's graph fitted and scored under one encoder and one prior, so that only the graphs differ."""
-        return self._fit_graphs(self.encoders.matrix.mean(0).expand_as(self.encoders.matrix))
+        """Every chain's graph fitted and scored under one unmixing and one prior, so that only the graphs differ."""
+        return self._fit_graphs(self.unmixing.matrix.mean(0).expand_as(self.unmixing.matrix))
 
-    def _fit_graphs(self, encoder: Tensor) -> tuple[Regression, Tensor]:
+    def _fit_graphs(self, unmixing: Tensor) -> tuple[Regression, Tensor]:
         ridge = self.ridge.median(0).values.expand_as(self.ridge)
-        regression = Regression(replace(self._scores(), encoder=encoder, ridge=ridge), self.graph.parents)
+        regression = Regression(replace(self._scores(), unmixing=unmixing, ridge=ridge), self.graph.parents)
         log_odds = self.terms.log_odds.mean(0).clamp(-30, 30)
         return regression, regression.score().sum(1) + (log_odds * (self.graph.parents & self.seen)).sum((1, 2))
 
@@ -165,19 +165,22 @@ class Sampler:
         )
 
     def _set_offsets(self, offsets: Tensor) -> None:
-        encoder = self.encoders.matrix.mean(0)
-        self.offsets, self.free_scatter = offsets, self.summary.free.scatter(offsets).mul_(self.visible[:, None, None])
-        self.typical = encoder.T @ (self.free_scatter @ encoder)
+        unmixing = self.unmixing.matrix.mean(0)
+        self.offsets, self.free_scatter = (
+            offsets,
+            self.statistics.free.scatter(offsets).mul_(self.visible[:, None, None]),
+        )
+        self.typical = unmixing.T @ (self.free_scatter @ unmixing)
 
-    def _scores(self, temper: float | Tensor = 1.0) -> Scores:
-        shares = temper * torch.ones_like(self.ridge)
+    def _scores(self, power: float | Tensor = 1.0) -> Scores:
+        shares = power * torch.ones_like(self.ridge)
         return Scores(
-            self.free_scatter, self.encoders.matrix, self.typical, self.freedom, self.ridge, self.visible, shares
+            self.free_scatter, self.unmixing.matrix, self.typical, self.freedom, self.ridge, self.visible, shares
         )
 
-    def _redraw_mechanisms(self, temper: float, width: int | None) -> None:
+    def _redraw_mechanisms(self, power: float, width: int | None) -> None:
         """Weights and noise, then the two priors that are learned from them: the ridge and the edge rate."""
-        self.weights, self.noise = Regression(self._scores(temper), self.graph.parents, width).draw(self.random)
+        self.weights, self.noise = Regression(self._scores(power), self.graph.parents, width).draw(self.random)
         edges = self.graph.parents & self.seen
         # The ridge has a Gamma(1/2) prior whose mean is the variable's variance, so its units do not matter.
         shape = (1 + PRIOR_ROWS + edges.sum(1) + edges.sum(2)) / 2

@@ -28,10 +28,10 @@ def warm_up(sampler: Sampler, news: float | None) -> None:
     """`news` is the share of the rows that the chains have not seen, or None for chains that start afresh."""
     rows = float(sampler.freedom.max())
     if news is None:
-        temper = FIRST_ROWS / max(rows, 1)
-        while temper < 1:
-            temper *= GROWTH**3 if _is_calm_step(sampler, temper) else GROWTH
-    else:  # the encoders may have moved, and must meet the graph before they can upset it
+        power = FIRST_ROWS / max(rows, 1)
+        while power < 1:
+            power *= GROWTH**3 if _is_calm_step(sampler, power) else GROWTH
+    else:  # the unmixing may have moved, and must meet the graph before they can upset it
         sampler.redraw_parameters(sampler.plan())
     for _ in range(MOST_WARM_UPS if news is None and rows else 1):
         edges_before = sampler.graph.parents.sum()
@@ -45,9 +45,9 @@ def warm_up(sampler: Sampler, news: float | None) -> None:
                 break
 
 
-def _is_calm_step(sampler: Sampler, temper: float = 1.0) -> bool:
+def _is_calm_step(sampler: Sampler, power: float = 1.0) -> bool:
     before = sampler.graph.parents
-    sampler.step(sampler.plan(temper))
+    sampler.step(sampler.plan(power))
     return bool((sampler.graph.parents != before).sum() <= CALM * before.sum())
 
 

@@ -1,4 +1,4 @@
-"""A move that trades a child's weights against the encoder. Matrices are `[chain, child, source]`.
+"""A move that trades a child's weights against the unmixing. Matrices are `[chain, child, source]`.
 
 Where a variable was set in few rows and left alone in many, an error in its readout and a small false edge hold each
 other in place: given either, the other is known precisely. This move changes both. It keeps every residual direction
@@ -16,20 +16,20 @@ from biols.inference.mechanisms.scores import PRIOR_ROWS, EdgeEvidence
 from biols.inference.mechanisms.subsets import ROUNDING, Subsets
 from biols.inference.randomness import Randomness
 
-OVERSHOOT = 0.9
+OVER_RELAXATION = 0.9
 """Weights land this far beyond their mode, in units of their old distance from it, and have less noise to make up.
 That keeps the density, and lets a child's weights and its descendants' travel together."""
 
 
-class Labels(NamedTuple):
-    """The set rows' log likelihood for column j of the encoder: `precision * (cross . b - b . scatter . b / 2)`."""
+class SetRows(NamedTuple):
+    """The set rows' log likelihood for column j of the unmixing: `precision * (cross . b - b . scatter . b / 2)`."""
 
     scatter: Tensor
     """`(d, k, k)`."""
     cross: Tensor
     """`(d, k)`."""
     typical: Tensor
-    """`(d, d, d)`: `scatter` in terms of the latents, under one encoder that is close to every chain's."""
+    """`(d, d, d)`: `scatter` in terms of the latents, under one unmixing that is close to every chain's."""
 
 
 class EdgePriors(NamedTuple):
@@ -66,7 +66,7 @@ def shear(
     columns: Tensor,
     weights: Tensor,
     shears: list[Shear],
-    labels: Labels,
+    labels: SetRows,
     precision: Tensor,
     prior: EdgePriors,
     random: Randomness,
@@ -97,7 +97,7 @@ def shear(
         changes = (luck < odds.sigmoid()) ^ parents.members
         first = (lot * changes).argmax(1, keepdim=True)
         parents = Subsets(parents.members ^ (changes & (sources == first)), width + 1)
-        new = density.draw(parents, old, OVERSHOOT * (~changes.any(1, keepdim=True)).double(), random)
+        new = density.draw(parents, old, OVER_RELAXATION * (~changes.any(1, keepdim=True)).double(), random)
 
         # A chain in which an earlier shear gave the child a new descendant sits this one out.
         is_outgrown = ((effects.abs() > 1e-9 * prior.unit[:, :, child]) & is_untouched).any(1, keepdim=True)
@@ -116,12 +116,12 @@ class _Density(NamedTuple):
     curvature: Tensor
     slope: Tensor
 
-    def draw(self, parents: Subsets, old: Tensor, overshoot: Tensor, random: Randomness) -> Tensor:
-        """`(C, d)` weights. `overshoot`, `(C, 1)`, must be zero where the `old` ones have other parents."""
+    def draw(self, parents: Subsets, old: Tensor, relaxation: Tensor, random: Randomness) -> Tensor:
+        """`(C, d)` weights. `relaxation`, `(C, 1)`, must be zero where the `old` ones have other parents."""
         mode, factor, _ = self._solve(parents)
-        shock = random.normal(*mode.shape).mul_((1 - overshoot.square()).sqrt_())
-        standardised = (shock[:, None] @ factor)[:, 0].addcmul_(mode, 1 + overshoot)
-        return parents.spread(standardised).mul_(self.unit).addcmul_(old, overshoot, value=-1)
+        shock = random.normal(*mode.shape).mul_((1 - relaxation.square()).sqrt_())
+        standardised = (shock[:, None] @ factor)[:, 0].addcmul_(mode, 1 + relaxation)
+        return parents.spread(standardised).mul_(self.unit).addcmul_(old, relaxation, value=-1)
 
     def edges(self, parents: Subsets, typical: Tensor, child: int) -> EdgeEvidence:
         """`(C, d)` terms."""

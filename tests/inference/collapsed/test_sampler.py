@@ -11,15 +11,15 @@ from scipy import stats
 from biols.dataset import Dataset
 from biols.inference.data.problem import Problem
 from biols.inference.data.rows import Rows
-from biols.inference.data.statistics import Moments, Summary
-from biols.inference.engines.collapsed import encoders, graphs
+from biols.inference.data.statistics import Moments, Statistics
+from biols.inference.engines.collapsed import graphs, unmixing
 from biols.inference.engines.collapsed.graphs import Graph, GraphTerms, Sizes, redraw_graph
-from biols.inference.engines.collapsed.orders import redraw_order
 from biols.inference.engines.collapsed.sampler import Sampler
 from biols.inference.engines.collapsed.shears import EdgePriors
 from biols.inference.mechanisms.nonlocal_prior import gain_with_dip, log_acceptance, log_normaliser
 from biols.inference.mechanisms.scores import Regression, Scores
 from biols.inference.model.graphs import GraphPrior
+from biols.inference.model.orders import redraw_order
 from biols.inference.randomness import Randomness
 from biols.inference.readouts.linear import read_linear
 from biols.prior_knowledge import check_prior
@@ -41,7 +41,7 @@ def small_scores(seed):
 
 def repeated(scores, chains):
     ones = torch.ones(chains, 4).double()
-    return replace(scores, encoder=scores.encoder.expand(chains, -1, -1), ridge=ones, temper=ones)
+    return replace(scores, unmixing=scores.unmixing.expand(chains, -1, -1), ridge=ones, power=ones)
 
 
 def family_evidence(scores, width, random):
@@ -90,17 +90,17 @@ def test_chains_match_enumeration_of_all_dags(ordered_graphs, monkeypatch, seed,
 
 @pytest.mark.parametrize("with_edge", [False, True])
 def test_encoder_draws_match_importance_sampling(monkeypatch, with_edge):
-    """Two variables: the density of the 2 x 2 encoder and the edge's weight is known, determinant included."""
-    monkeypatch.setattr(encoders, "REDRAW_AT", 1e-9)
-    monkeypatch.setattr(encoders, "SHEAR_AT", 1e-9)
+    """Two variables: the density of the 2 x 2 unmixing and the edge's weight is known, determinant included."""
+    monkeypatch.setattr(unmixing, "REDRAW_AT", 1e-9)
+    monkeypatch.setattr(unmixing, "SHEAR_AT", 1e-9)
     rng = np.random.default_rng(0)
     values = np.full((40, 2), np.nan)
     values[:10, 0], values[10:20, 1] = 3 * rng.standard_normal((2, 10))
     z = np.where(np.isnan(values), rng.standard_normal((40, 2)), values + 0.7 * rng.standard_normal((40, 2)))
     data = Dataset.of(z @ [[1.0, 0.5], [-0.3, 2.0]], values)
     problem = Problem.of(data, read_linear(torch.tensor(data.x), torch.tensor(values)), None, CPU)
-    chains, scatter = 3000, problem.summary.free.scatter(torch.zeros(2).double())
-    learned = encoders.LearnedEncoders(problem.summary, problem.found, chains, Randomness(0, CPU))
+    chains, scatter = 3000, problem.statistics.free.scatter(torch.zeros(2).double())
+    learned = unmixing.LearnedUnmixing(problem.statistics, problem.found, chains, Randomness(0, CPU))
     weights, ones = torch.zeros(chains, 2, 2).double(), torch.ones(chains, 2).double()
     log_odds = weights - torch.inf
     log_odds[:, 1, 0] = torch.inf if with_edge else -torch.inf
@@ -151,11 +151,11 @@ def test_a_step_never_makes_the_host_wait_for_the_device(world, play, no_waiting
     data, device, settings = play(world(nodes=12, degree=3), plan), torch.device(device), PriorSettings(**prior)
     reading = read_linear(torch.tensor(data.x, device=device), torch.tensor(data.values, device=device))
     problem, random = Problem.of(data, reading, None, device), Randomness(0, device)
-    learned = encoders.LearnedEncoders(problem.summary, problem.found, 8, random)
+    learned = unmixing.LearnedUnmixing(problem.statistics, problem.found, 8, random)
     graph_prior = GraphPrior(check_prior(settings, data.names), settings, random)
-    sampler = Sampler(problem.summary, learned, graph_prior, problem.spread, None)
-    for temper in (0.01, 0.03, 0.1):
-        sampler.step(sampler.plan(temper))
+    sampler = Sampler(problem.statistics, learned, graph_prior, problem.spread, None)
+    for power in (0.01, 0.03, 0.1):
+        sampler.step(sampler.plan(power))
     plan = sampler.plan()
     assert plan.moves.columns and plan.moves.shears and plan.sizes.parents > plan.sizes.candidates - 2
     with no_waiting(device.type):
@@ -185,11 +185,11 @@ def test_long_runs_and_scattered_rows_give_each_variable_its_own_moments(seed):
     features, weights = rng.standard_normal((len(kinds), 3)), rng.random(len(kinds))
     values = np.where(kinds == 1, 5 + rng.standard_normal(kinds.shape), np.nan)
     data = Dataset.of(features, values, targets=kinds > 0, experiment=experiment)
-    summary = Summary.of(Rows.of(data, torch.tensor(features), torch.tensor(weights)))
+    statistics = Statistics.of(Rows.of(data, torch.tensor(features), torch.tensor(weights)))
     by_experiment = (experiment == np.unique(experiment)[:, None]) * weights
-    for kind, moments in enumerate([summary.free, summary.known, summary.unknown]):
+    for kind, moments in enumerate([statistics.free, statistics.known, statistics.unknown]):
         for j, chosen in enumerate(kind == kinds.T):
-            value = values[:, j] - summary.value_centre[j].item()
+            value = values[:, j] - statistics.value_centre[j].item()
             columns = (np.column_stack([features, value]) if kind == 1 else features)[chosen]
             assert moments.products[j].numpy() == pytest.approx(columns.T * weights[chosen] @ columns, abs=1e-8)
             assert moments.sums[j].numpy() == pytest.approx(by_experiment[:, chosen] @ columns, abs=1e-8)

@@ -34,12 +34,12 @@ def rows(seed, n=14, d=4):
 
 
 def scores_of(z, free, chains=1):
-    """The latents are handed over as mixed features, with the encoder that unmixes them."""
+    """The latents are handed over as mixed features, with the unmixing that unmixes them."""
     scatter = torch.stack([z[mask].T.cov() * (mask.sum() - 1) for mask in free.T])
     mixing = torch.tensor(np.random.default_rng(0).standard_normal((4, 6)))
-    encoder, ridge = mixing.pinverse().expand(chains, -1, -1), RIDGE.expand(chains, -1)
+    unmixing, ridge = mixing.pinverse().expand(chains, -1, -1), RIDGE.expand(chains, -1)
     freedom, visible = free.sum(0).double() - 1, torch.ones(4, dtype=torch.bool)
-    return Scores(mixing.T @ scatter @ mixing, encoder, scatter, freedom, ridge, visible, torch.ones_like(ridge))
+    return Scores(mixing.T @ scatter @ mixing, unmixing, scatter, freedom, ridge, visible, torch.ones_like(ridge))
 
 
 def log_evidence(z, free, graph):

@@ -4,9 +4,9 @@ import torch
 
 from biols.inference.data.problem import Problem
 from biols.inference.engines.collapsed.draws import gather
-from biols.inference.engines.collapsed.encoders import Encoders, LearnedEncoders
 from biols.inference.engines.collapsed.sampler import Sampler, Start
 from biols.inference.engines.collapsed.schedule import default_chains, draw_until_settled, warm_up
+from biols.inference.engines.collapsed.unmixing import LearnedUnmixing, Unmixing
 from biols.inference.engines.describing import Latents, describe, examine_news
 from biols.inference.model.graphs import GraphPrior
 from biols.inference.posterior.posterior import Posterior
@@ -22,24 +22,24 @@ def collapsed_posterior(
     settings: PosteriorSettings,
     previous: Posterior | None,
 ) -> Posterior:
-    found, summary = problem.found, problem.summary
+    found, statistics = problem.found, problem.statistics
     is_learned = bool(found.visible.any()) and not problem.direct
     chains = settings.chains or default_chains(len(names), has_data=reading is not None)
-    encoders = (LearnedEncoders if is_learned else Encoders)(summary, found, chains, prior.random)
+    unmixing = (LearnedUnmixing if is_learned else Unmixing)(statistics, found, chains, prior.random)
     start = news = None
     if previous is not None and _may_resume(previous, names, problem, prior, chains):
         state, evidence = previous.state, previous.evidence
         start = Start(state["order"], state["parents"], evidence.ridge, evidence.offsets)
-        news = 1 - float(evidence.free_rows.sum() / summary.free.rows.sum().clamp(min=1))
-        _carry_encoders(previous, reading, problem, encoders)
+        news = 1 - float(evidence.free_rows.sum() / statistics.free.rows.sum().clamp(min=1))
+        _carry_encoders(previous, reading, problem, unmixing)
 
     def latents() -> Latents:
-        origin = problem.feature_mean if problem.direct else encoders.origins().mean(0)
-        return Latents(names, problem, reading, encoders.matrix.mean(0), origin.where(found.visible, problem.centre))
+        origin = problem.feature_mean if problem.direct else unmixing.origins().mean(0)
+        return Latents(names, problem, reading, unmixing.matrix.mean(0), origin.where(found.visible, problem.centre))
 
     # A quarter faster than `no_grad`. Its tensors cannot enter an acquisition's gradient, so none goes out uncopied.
     with torch.inference_mode():
-        sampler = Sampler(summary, encoders, prior, problem.spread, start)
+        sampler = Sampler(statistics, unmixing, prior, problem.spread, start)
         warm_up(sampler, news)
         regression, scores = sampler.compare_chains()
         best = (estimate[scores.argmax()] for estimate in regression.estimate())
@@ -47,7 +47,7 @@ def collapsed_posterior(
         draws, agreement = draw_until_settled(sampler, trust, settings.tolerance, cold=news is None)
 
     final = latents()
-    free_means = summary.free.mean(sampler.offsets) @ final.encoder + final.centre
+    free_means = statistics.free.mean(sampler.offsets) @ final.unmixing + final.centre
     return describe(
         final,
         gather(sampler, draws, final.centre, free_means, reading.scale_error if reading else None),
@@ -58,7 +58,7 @@ def collapsed_posterior(
         state={
             "order": sampler.graph.order.clone(),
             "parents": sampler.graph.parents.clone(),
-            "encoders": problem.whitener @ encoders.matrix,
+            "encoders": problem.whitener @ unmixing.matrix,
             "sound_rows": sampler.graph.order.new_tensor(sound_rows),
         },
     )
@@ -70,12 +70,12 @@ def _may_resume(previous: Posterior, names: tuple[str, ...], problem: Problem, p
         previous.names == names
         and len(previous.state.get("parents", ())) == chains
         and [verdict.identified for verdict in previous.verdicts] == problem.found.visible.tolist()
-        and 0 < float(problem.summary.free.rows.sum()) <= 3 * float(previous.evidence.free_rows.sum())
+        and 0 < float(problem.statistics.free.rows.sum()) <= 3 * float(previous.evidence.free_rows.sum())
         and prior.allows(previous.state["order"], previous.state["parents"])
     )
 
 
-def _carry_encoders(previous: Posterior, reading: Reading | None, problem: Problem, encoders: Encoders) -> None:
-    """Start from the earlier chains' encoders, which already agree with their graphs, in terms of the new features."""
+def _carry_encoders(previous: Posterior, reading: Reading | None, problem: Problem, unmixing: Unmixing) -> None:
+    """Start from the earlier chains' unmixing, which already agree with their graphs, in terms of the new features."""
     if previous.readout and reading and (carry := reading.readout.features_from(previous.readout)) is not None:
-        encoders.adopt(torch.linalg.pinv(problem.whitener) @ carry @ previous.state["encoders"])
+        unmixing.adopt(torch.linalg.pinv(problem.whitener) @ carry @ previous.state["encoders"])

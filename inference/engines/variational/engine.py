@@ -50,9 +50,9 @@ class VariationalFit:
 
     def _regressed(self) -> Posterior:
         """The thesis's equation 5.2, which on directly observed variables is the slides' method."""
-        problem, free, encoder = self.problem, self.problem.summary.free, self._latents.encoder
+        problem, free, unmixing = self.problem, self.problem.statistics.free, self._latents.unmixing
         unit, visible = problem.spread, problem.found.visible
-        standard = encoder / unit
+        standard = unmixing / unit
 
         def solve(offsets: Tensor, trust: Tensor) -> tuple[Program, dict[str, Tensor]]:
             worth = trust * visible
@@ -72,12 +72,12 @@ class VariationalFit:
         weights, noise = _best_guess(fields)
         checks, trust = examine(self._latents, weights, noise)
         if self.settings.mechanisms == "linear" and visible.any():
-            offsets = offset_sizes(free, (encoder.T - weights @ encoder.T)[None])
+            offsets = offset_sizes(free, (unmixing.T - weights @ unmixing.T)[None])
         if offsets.any() or trust.readout.min() < ENOUGH_TRUST:
             # Shifts between experiments and the readout's error show only in a fit, and there they pass for edges.
             program, fields = solve(offsets, trust.readout)
 
-        means = free.mean(offsets) @ encoder + self._latents.centre
+        means = free.mean(offsets) @ unmixing + self._latents.centre
         error = fields["noise"] * torch.randn_like(fields["noise"]) / (free.rows * visible).clamp(min=1).sqrt()
         fields["intercept"] = means.diagonal() - (fields["weights"].mT * means).sum(-1) + error
         return self._describe(program, fields, offsets, trust, checks)
@@ -130,17 +130,17 @@ class VariationalFit:
     @cached_property
     def _latents(self) -> Latents:
         """As the set values alone give them."""
-        problem, summary = self.problem, self.problem.summary
-        encoder = problem.found.directions
-        when_set = summary.known.mean(torch.zeros_like(problem.spread))[:, :-1]
-        origin = problem.feature_mean if problem.direct else summary.value_centre - (when_set * encoder.T).sum(1)
+        problem, statistics = self.problem, self.problem.statistics
+        unmixing = problem.found.directions
+        when_set = statistics.known.mean(torch.zeros_like(problem.spread))[:, :-1]
+        origin = problem.feature_mean if problem.direct else statistics.value_centre - (when_set * unmixing.T).sum(1)
         centre = origin.where(problem.found.visible, problem.centre)
-        return Latents(self.data.names, problem, self.reading, encoder, centre)
+        return Latents(self.data.names, problem, self.reading, unmixing, centre)
 
     def _noise_check(self, weights: Tensor, noise: Tensor) -> Check:
         """Latents that are drawn blindly fit best with no noise, and the weights then look surer than they are."""
-        encoder, free = self._latents.encoder, self.problem.summary.free
-        residuals = (encoder.T - weights @ encoder.T)[:, None]
+        unmixing, free = self._latents.unmixing, self.problem.statistics.free
+        residuals = (unmixing.T - weights @ unmixing.T)[:, None]
         seen = ((residuals @ free.within @ residuals.mT)[:, 0, 0] / free.freedom.clamp(min=1)).sqrt()
         excess = (seen / noise).where(self.problem.found.scale_known, 0.0)
         if excess.max() <= NOISE_TOLERANCE:

@@ -7,10 +7,10 @@ from torch import Tensor
 
 from biols.inference.algebra import eye
 from biols.inference.data.identification import Identification, regularise_
-from biols.inference.data.statistics import Summary
+from biols.inference.data.statistics import Statistics
 from biols.inference.engines.collapsed.columns import Columns, plan_columns, redraw_columns
 from biols.inference.engines.collapsed.offsets import offset_sizes
-from biols.inference.engines.collapsed.shears import EdgePriors, Labels, Shear, plan_shears, shear
+from biols.inference.engines.collapsed.shears import EdgePriors, SetRows, Shear, plan_shears, shear
 from biols.inference.randomness import Randomness
 
 FINEST_CLAMP = 0.003
@@ -25,11 +25,11 @@ class Moves(NamedTuple):
     shears: list[Shear]
 
 
-class Encoders:
+class Unmixing:
     """Fixed directions, for variables that are observed directly."""
 
-    def __init__(self, summary: Summary, found: Identification, chains: int, random: Randomness) -> None:
-        self.summary, self.found, self.random = summary, found, random
+    def __init__(self, statistics: Statistics, found: Identification, chains: int, random: Randomness) -> None:
+        self.statistics, self.found, self.random = statistics, found, random
         self.matrix = found.directions.repeat(chains, 1, 1)
         """`(C, k, d)`."""
 
@@ -41,12 +41,12 @@ class Encoders:
         """`(C,)`: what the matrix adds to a chain's score, through its determinant and the set rows."""
         return self.matrix.new_zeros(len(self.matrix))
 
-    def plan(self, parents: Tensor, weights: Tensor, noise: Tensor, temper: float) -> Moves | None:
+    def plan(self, parents: Tensor, weights: Tensor, noise: Tensor, power: float) -> Moves | None:
         """What the next step redraws, if anything. The mechanisms need only be recent. The host waits for this."""
         return None
 
     def redraw(
-        self, moves: Moves, free_scatter: Tensor, weights: Tensor, noise: Tensor, prior: EdgePriors, temper: float
+        self, moves: Moves, free_scatter: Tensor, weights: Tensor, noise: Tensor, prior: EdgePriors, power: float
     ) -> None:
         """Redraw the matrix. The `[chain, child, source]` weights may move with it, in place."""
 
@@ -57,16 +57,16 @@ class Encoders:
         """Learn how much the set values' read-back shifts between experiments."""
 
 
-class LearnedEncoders(Encoders):
-    def __init__(self, summary: Summary, found: Identification, chains: int, random: Randomness) -> None:
-        super().__init__(summary, found, chains, random)
+class LearnedUnmixing(Unmixing):
+    def __init__(self, statistics: Statistics, found: Identification, chains: int, random: Randomness) -> None:
+        super().__init__(statistics, found, chains, random)
         k = len(found.directions)
         self.columns = found.visible.nonzero()[:, 0]
-        self.rows = float((summary.free.rows + summary.known.rows + summary.unknown.rows)[0])
+        self.rows = float((statistics.free.rows + statistics.known.rows + statistics.unknown.rows)[0])
         self.unscaled = (found.visible & ~found.scale_known).nonzero()[:, 0]
-        self.freedom = summary.known.freedom + summary.unknown_freedom
+        self.freedom = statistics.known.freedom + statistics.unknown_freedom
         self._set_offsets(torch.zeros_like(found.error))
-        spread = (self.labelled[:, k, k] / summary.known.rows.clamp(min=1)).sqrt()
+        spread = (self.labelled[:, k, k] / statistics.known.rows.clamp(min=1)).sqrt()
         self.finest = (FINEST_CLAMP * torch.where(found.scale_known, spread, 1.0)).square()
 
         # Chains start as far apart as the set rows alone leave them.
@@ -82,8 +82,8 @@ class LearnedEncoders(Encoders):
         self.matrix = torch.where((self.found.scale_known & (self._squares() < allowed))[:, None], earlier, afresh)
 
     def origins(self) -> Tensor:
-        mean = self.summary.known.mean(self.offsets)
-        return self.summary.value_centre - (self._misreading() * mean).sum(-1)
+        mean = self.statistics.known.mean(self.offsets)
+        return self.statistics.value_centre - (self._misreading() * mean).sum(-1)
 
     def log_density(self) -> Tensor:
         triangle = torch.linalg.qr(self.matrix[:, :, self.columns], mode="r").R
@@ -91,24 +91,24 @@ class LearnedEncoders(Encoders):
         return self.rows * triangle.diagonal(dim1=1, dim2=2).abs().log().sum(1) - misfit[:, self.columns].sum(1)
 
     def learn_offsets(self) -> None:
-        self._set_offsets(offset_sizes(self.summary.known, self._misreading()))
+        self._set_offsets(offset_sizes(self.statistics.known, self._misreading()))
 
-    def plan(self, parents: Tensor, weights: Tensor, noise: Tensor, temper: float) -> Moves | None:
-        stiffness = self._loading(weights, noise, temper).square_().sum(1).median(0).values * self.total_error
-        is_due = self.random.bernoulli(stiffness / REDRAW_AT + 0.05 * temper + ~self.found.scale_known)
+    def plan(self, parents: Tensor, weights: Tensor, noise: Tensor, power: float) -> Moves | None:
+        stiffness = self._loading(weights, noise, power).square_().sum(1).median(0).values * self.total_error
+        is_due = self.random.bernoulli(stiffness / REDRAW_AT + 0.05 * power + ~self.found.scale_known)
         columns = plan_columns(parents, self.found.visible, is_due)
         shears = plan_shears(parents, self.random.bernoulli(stiffness / SHEAR_AT))
         return Moves(columns, shears) if columns or shears else None
 
     def redraw(
-        self, moves: Moves, free_scatter: Tensor, weights: Tensor, noise: Tensor, prior: EdgePriors, temper: float
+        self, moves: Moves, free_scatter: Tensor, weights: Tensor, noise: Tensor, prior: EdgePriors, power: float
     ) -> None:
         squares = self._squares()
         precision = self.random.gamma(((1 + self.freedom) / 2).expand_as(squares), (self.finest + squares) / 2)
         precision *= self.found.visible
         columns = self.matrix.mT.clone(memory_format=torch.contiguous_format)
         if moves.columns:
-            loading, rows = self._loading(weights, noise, temper), self.rows * temper
+            loading, rows = self._loading(weights, noise, power), self.rows * power
             redraw_columns(columns, moves.columns, free_scatter, loading, self.labels, precision, rows, self.random)
         if moves.shears:
             shear(columns, weights, moves.shears, self.labels, precision, prior, self.random)
@@ -116,23 +116,23 @@ class LearnedEncoders(Encoders):
             columns[:, self.unscaled] = torch.nn.functional.normalize(columns[:, self.unscaled], dim=-1)
         self.matrix = columns.mT
 
-    def _loading(self, weights: Tensor, noise: Tensor, temper: float) -> Tensor:
+    def _loading(self, weights: Tensor, noise: Tensor, power: float) -> Tensor:
         """`[chain, child, j]`: the coefficient of z_j in the child's standardised residual."""
-        return (eye(noise.shape[1], noise) - weights).mul_((self.found.visible / noise * temper**0.5)[..., None])
+        return (eye(noise.shape[1], noise) - weights).mul_((self.found.visible / noise * power**0.5)[..., None])
 
     def _set_offsets(self, offsets: Tensor) -> None:
         """`labelled`, `(d, k + 1, k + 1)`, is the scatter of features and value over the rows that pin each column.
 
         Unknown values count as one value per experiment, with as wide an error as they turn out to have.
         """
-        k, encoder, first = len(self.found.directions), self.matrix.mean(0), self.found.directions.T
-        unknown = self.summary.unknown.within
+        k, unmixing, first = len(self.found.directions), self.matrix.mean(0), self.found.directions.T
+        unknown = self.statistics.unknown.within
         squares = ((first[:, None] @ unknown)[:, 0] * first).sum(1).clamp(min=1e-300)
-        weight = (self.found.error.square() * self.summary.unknown_freedom / squares).clamp(max=1.0)
-        self.offsets, self.labelled = offsets, self.summary.known.scatter(offsets)
+        weight = (self.found.error.square() * self.statistics.unknown_freedom / squares).clamp(max=1.0)
+        self.offsets, self.labelled = offsets, self.statistics.known.scatter(offsets)
         self.labelled[:, :k, :k] += unknown * torch.where(self.found.scale_known, weight, 1.0)[:, None, None]
         scatter, cross = self.labelled[:, :k, :k], self.labelled[:, :k, k] * self.found.scale_known[:, None]
-        self.labels = Labels(scatter, cross, encoder.T @ (scatter @ encoder))
+        self.labels = SetRows(scatter, cross, unmixing.T @ (scatter @ unmixing))
 
     def _misreading(self) -> Tensor:
         """`(C, d, k + 1)`: maps features and a set value to the read-back minus that value."""
