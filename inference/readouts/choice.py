@@ -4,9 +4,9 @@ import math
 
 import torch
 
-from biols.dataset import Dataset
+from biols.dataset import Dataset, numbered
 from biols.errors import InputError
-from biols.inference.data.rows import as_tensor
+from biols.inference.data.rows import as_tensor, interventions_of
 from biols.inference.readouts import neural
 from biols.inference.readouts.contract import Reading, Readout
 from biols.inference.readouts.linear import LinearReadout, read_identity, read_linear
@@ -27,7 +27,7 @@ def read(
         return previous.reading(previous.encode(x))
     if kind in ("auto", "mlp", "conv") and (resumed := neural.resume(data, x, kind=kind, previous=previous, seed=seed)):
         return resumed
-    linear = read_linear(x, as_tensor(data.values, device))
+    linear = read_linear(x, interventions_of(data, device), as_tensor(numbered(data.experiment), device))
     if kind == "linear" or kind == "identity":
         return linear
     return neural.read(data, x, linear, kind=kind, previous=previous, seed=seed)

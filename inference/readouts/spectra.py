@@ -10,6 +10,8 @@ MOST_NUISANCE = 64
 """Features kept beyond one per variable."""
 FEW_SPARE = 6
 """With no more columns than this beyond one per variable, noise cannot be told from signal, and all are kept."""
+QUIETEST = 1e-4
+"""The least noise variance that a column is credited with, relative to a typical column."""
 
 
 def spectrum(covariance: Tensor) -> tuple[Tensor, Tensor]:
@@ -20,12 +22,19 @@ def spectrum(covariance: Tensor) -> tuple[Tensor, Tensor]:
 
 
 def rank(variances: Tensor, rows: int, columns: int, d: int) -> int:
-    """The least `k >= d` after which the spectrum looks like white noise, whose top is at the Marchenko-Pastur edge."""
-    logs = np.log(variances.cpu().numpy())
-    most = min(d + MOST_NUISANCE, len(logs))
+    """How many components to keep for `d` variables."""
+    most = min(d + MOST_NUISANCE, len(variances))
     if columns <= d + FEW_SPARE:
         return most
-    for k in range(d, min(most, len(logs) - 2)):
+    k = above_noise(variances, rows, columns, d, most)
+    return k if k < len(variances) - 2 else most
+
+
+def above_noise(variances: Tensor, rows: int, columns: int, least: int, most: int) -> int:
+    """The least `k` after which the spectrum looks like white noise, whose top is at the Marchenko-Pastur edge."""
+    logs = np.log(variances.cpu().numpy())
+    most = min(most, len(logs))
+    for k in range(least, min(most, len(logs) - 1)):
         aspect = min(min(rows - 1 - k, columns - k) / max(rows - 1 - k, columns - k), 1 - 1e-9)
         typical_log = (aspect - 1) / aspect * math.log1p(-aspect) - 1
         if logs[k] - logs[k:].mean() < math.log(1.6 * (1 + math.sqrt(aspect)) ** 2) - typical_log:
@@ -47,5 +56,5 @@ def noise_weights(correlation: Tensor, rows: int, d: int) -> Tensor:
             break
         left_out = (1 - directions[:, :k].square().sum(1)).clamp(min=1e-6)
         noise = (directions[:, k:].square() @ variances[k:]) / left_out ** (2 if step < 3 else 1)
-        weights = weights * noise.clamp(min=1e-4 * noise.median()).rsqrt()
+        weights = weights * noise.clamp(min=QUIETEST * noise.median()).rsqrt()
     return weights

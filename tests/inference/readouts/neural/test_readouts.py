@@ -15,7 +15,7 @@ from biols.environments.sampling import random_experiments
 from biols.errors import InputError
 from biols.inference import Posterior, fit
 from biols.inference.readouts import neural
-from biols.inference.readouts.linear import read_linear
+from biols.inference.readouts.choice import read
 from biols.inference.readouts.neural import fitting, measuring
 from biols.inference.readouts.neural.choice import CURVED, assess, curvature
 from biols.metrics import expected_shd, mcc, shd
@@ -141,7 +141,10 @@ def test_a_variable_that_was_never_set_stays_unidentified():
 def test_held_out_rows_tell_curved_readouts_from_straight_ones(kind, settings, curved, seed):
     _, data = simulate(kind, seed=seed, nodes=5, sets=20, rows=100, **settings)
     x, values = torch.tensor(data.x), torch.tensor(data.values)
-    assert assess(read_linear(x, values).features, values, expects_curves=False) == (curved, False)
+    assert assess(read(data, "linear", None, 0, x.device, settled=False).features, values, expects_curves=False) == (
+        curved,
+        False,
+    )
 
 
 def test_curved_spare_sensors_leave_a_readout_linear():
@@ -149,7 +152,7 @@ def test_curved_spare_sensors_leave_a_readout_linear():
     x = torch.tensor(data.x)
     x = torch.cat([x, x[:, :3].abs()], dim=1)
     values = torch.tensor(data.values)
-    features = read_linear(x, values).features
+    features = read(replace(data, x=x.numpy()), "linear", None, 0, x.device, settled=False).features
     assert curvature(features, 4) > CURVED
     assert not any(assess(features, values, expects_curves=False))
 
