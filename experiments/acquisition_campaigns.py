@@ -1,6 +1,5 @@
 """The worlds that acquisitions are measured on, and their campaigns, run no further than a figure needs."""
 
-import argparse
 import dataclasses
 import math
 import tempfile
@@ -8,16 +7,11 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 import numpy as np
-import torch
-from measuring import FIRST_SEED
 
-from biols.acquisition import choose, make_acquisition
 from biols.agent import Campaign
 from biols.agent.loop.seeds import Stream, derive_seed
 from biols.dataset import Dataset
 from biols.design import Experiment
-from biols.inference import fit
-from biols.metrics import expected_shd
 
 DEFAULT = "information_gain"
 
@@ -39,10 +33,10 @@ class Cell:
         """A baseline's."""
         return round(10 * self.nodes / self.targets)
 
-    def configs(self, options: argparse.Namespace) -> list[dict]:
+    def configs(self, seeds: range, data: Path = Path()) -> list[dict]:
         """A campaign file for each seed."""
         graph = {"degree": self.degree, "nodes": self.nodes}
-        graph = graph if self.degree else {"network": str(options.data / "networks/ecoli70.json")}
+        graph = graph if self.degree else {"network": str(data / "networks/ecoli70.json")}
         shared = {
             "rounds": self.rounds,
             "device": "cpu",
@@ -50,24 +44,14 @@ class Cell:
             "design": {"max_targets": self.targets, "samples": self.nodes + 10},
             "posterior": {"readout": {"chemistry": "conv"}.get(self.kind, self.kind)},
         }
-        return [shared | {"seed": seed} for seed in range(options.first_seed, options.first_seed + options.seeds)]
-
-
-def parser(description: str | None) -> argparse.ArgumentParser:
-    torch.set_num_threads(1)
-    shared = argparse.ArgumentParser(description=description)
-    shared.add_argument("--seeds", type=int, default=10)
-    shared.add_argument("--first-seed", type=int, default=FIRST_SEED)
-    shared.add_argument(
-        "--batch-opening",
-        action="store_true",
-        help="ask for experiments 2 to nodes / max_targets as one batch, which spares the slowest fits",
-    )
-    return shared
+        return [shared | {"seed": seed} for seed in seeds]
 
 
 def side_by_side(configs: Sequence[dict], *, batch_opening: bool) -> Iterator[list[Campaign]]:
-    """The campaigns after each round, as `biols compare` runs them, for as long as the caller goes on."""
+    """The campaigns after each round, as `biols compare` runs them, for as long as the caller goes on.
+
+    With `batch_opening`, experiments 2 to nodes / max_targets are asked for together, which spares the slowest fits.
+    """
     with tempfile.TemporaryDirectory() as folder:
         campaigns = [Campaign.create(Path(folder, str(c["seed"])), c, outputs=False) for c in configs]
         space = campaigns[0].space
@@ -75,30 +59,25 @@ def side_by_side(configs: Sequence[dict], *, batch_opening: bool) -> Iterator[li
         while done < configs[0]["rounds"]:
             count = max(opening - 1, 1) if batch_opening and done == 1 else 1
             for campaign in campaigns:
-                numbered = enumerate(campaign.ask_many(count), done + 1)
-                rows = Dataset.concatenate([_run(campaign, experiment, number) for number, experiment in numbered])
-                np.savez(Path(folder, "rows.npz"), x=rows.x, values=rows.values, experiment=rows.experiment)
-                campaign.tell_files([Path(folder, "rows.npz")])
+                _run_round(campaign, count, done, Path(folder))
             done += count
             yield campaigns
 
 
 def final_round(config: dict, kind: str, strength: str) -> dict:
     """Where `random` or `cover` ends. They never read what was learned, so one fit at the end is enough."""
-    acquisition = make_acquisition(kind, {"strength": strength if strength == "ends" else float(strength)})
-    seed, parts = config["seed"], []
+    acquisition = {"kind": kind, "options": {"strength": strength if strength == "ends" else float(strength)}}
     with tempfile.TemporaryDirectory() as folder:
-        campaign = Campaign.create(Path(folder, "run"), config, outputs=False)
-        space, posterior = campaign.space, campaign.posterior
-        for number in range(1, config["rounds"] + 1):
-            rng = np.random.default_rng(derive_seed(seed, Stream.CHOOSE, number))
-            values = space.draw(choose(acquisition, posterior, space, rng=rng), rng)
-            parts.append(_run(campaign, Experiment(str(number), space.names, values), number))
-            clamped_rows = posterior.clamped_rows + torch.as_tensor(parts[-1].targets.sum(0))
-            posterior = dataclasses.replace(posterior, clamped_rows=clamped_rows)
-        data, truth = Dataset.concatenate(parts), campaign.environment.truth
-        posterior = fit(data, settings=campaign.config.posterior, limits=space.limits, seed=seed)
-    return {"samples": len(data), "eshd": expected_shd(posterior.edge_probabilities(), truth.adjacency)}
+        campaign = Campaign.create(Path(folder, "run"), config | {"acquisition": acquisition}, outputs=False)
+        _run_round(campaign, config["rounds"], 0, Path(folder))
+        return campaign.rounds[-1]
+
+
+def _run_round(campaign: Campaign, count: int, done: int, scratch: Path) -> None:
+    numbered = enumerate(campaign.ask_many(count), done + 1)
+    rows = Dataset.concatenate([_run(campaign, experiment, number) for number, experiment in numbered])
+    np.savez(scratch / "rows.npz", x=rows.x, values=rows.values, experiment=rows.experiment)
+    campaign.tell_files([scratch / "rows.npz"])
 
 
 def _run(campaign: Campaign, experiment: Experiment, number: int) -> Dataset:

@@ -1,15 +1,13 @@
-"""The rows that `effect` and `reach` save against the default, each for its own goal.
-
-In each world, a pair of variables is drawn from those joined by a directed path. `effect` is asked for the total effect
-of the first on the second, and `reach` to bring the second half as far as any one variable can push it. The truth poses
-and marks these questions, and no acquisition sees it.
-"""
+"""Experiments for one question."""
 
 import dataclasses
+from pathlib import Path
 
 import numpy as np
-from acquisition_campaigns import DEFAULT, Cell, parser, side_by_side
-from measuring import world
+from acquisition_campaigns import DEFAULT, Cell, side_by_side
+from measuring import fresh_seeds, world
+from records import Row, Table
+from runner import main
 
 from biols.acquisition import choose, make_acquisition
 from biols.agent import Campaign
@@ -48,33 +46,54 @@ class Question:
         return abs(landing.mean() - self.value) / truth.noise[self.target]
 
 
-def main() -> None:
-    arguments = parser(__doc__)
-    arguments.add_argument("--nodes", type=int, default=10)
-    options = arguments.parse_args()
-    cell = Cell("linear", options.nodes, 2, 4)
-    configs = cell.configs(options)
+def goals(scratch: Path, *, seeds: range = fresh_seeds(10), nodes: int = 10) -> list[Table]:
+    """What `effect` and `reach` save.
+
+    ER-2 worlds with 4 targets a round, in each of which a pair of variables is drawn from those joined by a path.
+    `effect` is asked for the total effect of the first on the second, and `reach` to bring the second half as far as
+    any one variable can push it. The truth poses and marks these questions, and no acquisition sees it. Each must match
+    the mean error that the default has after a [baseline's rounds](#rows-saved). For `reach`, both arms are marked by
+    the setting that `reach` takes from their posterior: the distance of its mean from the goal, in noise deviations.
+
+    A saving is the first crossing of a noisy curve, which flatters it; the runs stop there, so they give no interval.
+    `reach` has less to gain, because a variable's level is measured by every row that leaves it alone, as most of the
+    default's rows do.
+    """
+    cell = Cell("linear", nodes, 2, 4)
+    configs = cell.configs(seeds)
     questions = [Question.about(cell, config["seed"]) for config in configs]
 
     def marks(goal: str, campaigns: list[Campaign]) -> list[dict]:
         pairs = zip(questions, campaigns, strict=True)
         return [{"samples": c.rounds[-1]["samples"], "error": question.error(goal, c)} for question, c in pairs]
 
-    for campaigns in side_by_side(configs, batch_opening=options.batch_opening):
+    for campaigns in side_by_side(configs, batch_opening=True):
         if campaigns[0].rounds[-1]["samples"] == cell.rounds * campaigns[0].space.samples:
             finals = {goal: marks(goal, campaigns) for goal in ("effect", "reach")}
+    rows: list[Row] = []
     for goal, final in finals.items():
         pairs = zip(configs, questions, strict=True)
         own = [config | {"acquisition": {"kind": goal, "options": asked.options[goal]}} for config, asked in pairs]
         rounds = []
-        for campaigns in side_by_side(own, batch_opening=options.batch_opening):
+        for campaigns in side_by_side(own, batch_opening=True):
             rounds.append(marks(goal, campaigns))
             arms = {DEFAULT: dict(enumerate(zip(final))), goal: dict(enumerate(zip(*rounds, strict=True)))}
-            comparison = Comparison(arms, "error")
-            if comparison.saving(goal, DEFAULT).factor:
+            saving = Comparison(arms, "error").saving(goal, DEFAULT)
+            if saving.factor:
                 break
-        print(comparison, f"{goal} by round: {comparison.curve(goal).error[0].round(4)}", sep="\n", flush=True)
+        rows.append(
+            {
+                "Acquisition": f"`{goal}`",
+                "Mean error of the default": f"{saving.goal:.2g}",
+                "Rows of the default": f"{saving.baseline_rows:,.0f}",
+                "Rows to match it": f"{saving.arm_rows:,.0f}" if saving.factor else "more",
+                "Saving": f"{saving.factor:.1f}" if saving.factor else "below 1",
+            }
+        )
+    return [Table(rows)]
 
+
+PARTS = (goals,)
 
 if __name__ == "__main__":
-    main()
+    main(__file__, PARTS)

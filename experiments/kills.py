@@ -1,11 +1,5 @@
-"""SIGKILL `biols run` and `biols tell` at random moments, repeat the command, and compare with an unbroken one.
+"""Crashes."""
 
-    python experiments/kills.py --kills 100
-
-Commands start from a process that has already imported torch, so that the kills land in the work and not in start-up.
-"""
-
-import argparse
 import contextlib
 import csv
 import json
@@ -14,13 +8,14 @@ import os
 import shutil
 import sqlite3
 import sys
-import tempfile
 import time
 from collections import Counter
 from pathlib import Path
 
 import numpy as np
 import psutil
+from records import Row, Table
+from runner import main
 
 from biols.agent import Campaign
 from biols.agent.cli import main as biols
@@ -136,23 +131,27 @@ def kill_repeatedly(work: Path, name: str, arguments: list[str], kills: int, rng
     return stages
 
 
-def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
-    parser.add_argument("--kills", type=int, default=100)
-    parser.add_argument("--host", choices=["local", "ray"], default="local")
-    parser.add_argument("--tracking", action=argparse.BooleanOptionalAction, default=True)
-    parser.add_argument("--seed", type=int, default=0)
-    options = parser.parse_args()
-    os.environ.pop("MLFLOW_TRACKING_URI", None)
-    rng = np.random.default_rng(options.seed)
-    with tempfile.TemporaryDirectory() as work:
-        commands = prepare(Path(work), tracking=options.tracking, host=options.host)
-        for name, kills in (("run", options.kills - options.kills // 2), ("tell", options.kills // 2)):
-            stages = kill_repeatedly(Path(work), name, commands[name], kills, rng)
-            print(f"{name}: {stages.total()} kills changed no result and left no process")
-            for moment, count in sorted(stages.items()):
-                print(f"  {count:3} {moment}", flush=True)
+def killed_commands(
+    scratch: Path, *, kills: int = 40, host: str = "local", tracking: bool = True, seed: int = 0
+) -> list[Table]:
+    """Killed commands.
 
+    `biols run` and `biols tell` get SIGKILL at random moments, up to five times in a row, and are then repeated. Every
+    stored file and result must be that of an unbroken command, and with tracking MLflow's runs and metrics too. No
+    process may stay behind. The benchmark fails at the first exception to either. Commands start from a process that
+    has already imported torch, so that the kills land in the work and not in start-up.
+    """
+    os.environ.pop("MLFLOW_TRACKING_URI", None)
+    rng, commands = np.random.default_rng(seed), prepare(scratch, tracking=tracking, host=host)
+    rows: list[Row] = []
+    for name, count in (("run", kills - kills // 2), ("tell", kills // 2)):
+        stages = kill_repeatedly(scratch, name, commands[name], count, rng)
+        print(f"{name}: {stages.total()} kills changed no result and left no process", flush=True)
+        rows += [{"Command": f"`{name}`", "Killed": moment, "Times": stages[moment]} for moment in sorted(stages)]
+    return [Table(rows, f"None of these {kills} kills changed a result or left a process behind:")]
+
+
+PARTS = (killed_commands,)
 
 if __name__ == "__main__":
-    main()
+    main(__file__, PARTS)

@@ -1,12 +1,11 @@
-"""What the benchmarks share: their command line, times, peak memory, and worlds to measure on."""
+"""What the benchmarks share: seeds, times, peak memory, and worlds to measure on."""
 
-import argparse
 import resource
 import subprocess
 import sys
 import tempfile
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any, NamedTuple, TypeVar
 
@@ -22,24 +21,8 @@ FIRST_SEED = 1000
 """Methods are developed on lower seeds."""
 
 
-def seeds(count: int) -> range:
+def fresh_seeds(count: int) -> range:
     return range(FIRST_SEED, FIRST_SEED + count)
-
-
-def parts_parser(
-    description: str | None, usual: Sequence[Callable], others: Sequence[Callable]
-) -> argparse.ArgumentParser:
-    """Its `parts` are the functions that the command line names, or else the usual ones."""
-    by_name = {function.__name__: function for function in (*usual, *others)}
-
-    def part(name: str) -> Callable:
-        if name not in by_name:
-            raise argparse.ArgumentTypeError(f"there is no part {name!r}, only {', '.join(by_name)}")
-        return by_name[name]
-
-    parser = argparse.ArgumentParser(description=description)
-    parser.add_argument("parts", nargs="*", type=part, default=usual, help=", ".join(by_name))
-    return parser
 
 
 class Cost(NamedTuple):
@@ -47,7 +30,7 @@ class Cost(NamedTuple):
     megabytes: float
 
     def __str__(self) -> str:
-        return f"{self.seconds:.2f} s, {self.megabytes:.0f} MB"
+        return f"{self.seconds:.2f} s, {self.megabytes:,.0f} MB"
 
 
 LAUNCHER = """
@@ -96,6 +79,13 @@ def thesis_data(
     return random_experiments_with_latents(
         environment, sets=sets, rows=rows // 2 // sets, deviation=deviation, seed=seed
     )
+
+
+def warm_up() -> None:
+    """Make the imports that a fit makes late, which only whole commands should be timed with."""
+    from biols.inference import fit  # torch would count in the memory of parts that only read files
+
+    fit(thesis_data(world(0, kind="mlp", nodes=3), 400)[0])
 
 
 def lab(

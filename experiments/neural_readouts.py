@@ -1,25 +1,24 @@
-"""How well do the neural readouts do? `python experiments/neural_readouts.py [PART ...]`.
+"""Neural readouts.
 
-Settings are the defaults. Times are this process's CPU seconds, and memory is its peak so far.
+`mlp` and `chemistry` are the [simulators](environments.md#built-in-simulators) of those names. Set values have a
+deviation of 2, or 1 for `chemistry`.
 """
 
-import argparse
-import tempfile
 import time
 from collections import Counter
 from pathlib import Path
 
 import numpy as np
-from calibration import report_calibration
-from measuring import parts_parser, peak_megabytes, seeds, thesis_data, world
+from measuring import fresh_seeds, peak_megabytes, thesis_data, world
+from records import Row, Table
+from runner import main
+from tallies import EdgeTally
 
 from biols.agent import Campaign
 from biols.agent.loop.scoring import Scorer
-from biols.dataset import Dataset
-from biols.environments import Environment
 from biols.environments.sampling import random_experiments
 from biols.files import read_data
-from biols.inference import Posterior, fit
+from biols.inference import fit
 from biols.metrics import expected_shd, mcc, shd
 from biols.settings import PosteriorSettings
 
@@ -27,122 +26,133 @@ SET_ROWS = 100
 DEVIATION = {"mlp": 2, "chemistry": 1}
 
 
-def case(kind: str, nodes: int, rows: int, degree: int, seed: int) -> tuple[Environment, Dataset]:
-    environment = world(seed, kind=kind, nodes=nodes, degree=degree)
-    return environment, thesis_data(environment, rows, DEVIATION[kind], sets=rows // 2 // SET_ROWS, seed=seed)[0]
+def graphs(scratch: Path, *, seeds: range = fresh_seeds(4)) -> list[Table]:
+    """Graphs behind curved vectors and pictures.
+
+    Half of the rows set nothing, and the rest are random target sets of 100 rows. Figures are means over the worlds.
+    MCC is on fresh observational rows, where a variable that is not identified scores 0. Times are CPU seconds, and
+    memory is the peak of the process so far. `auto` reads pictures that do not saturate linearly.
+    """
+    ample = [("mlp", 5, 4000), ("chemistry", 5, 4000), ("chemistry", 10, 8000), ("mlp", 20, 12_000)]
+    scarce = [("chemistry", 5, 1000), ("mlp", 20, 2000)]
+    return [
+        Table([_recover(*setting, (1, 2), seeds) for setting in ample], "ER-1 and ER-2 in turn:"),
+        Table([_recover(*setting, (1,), seeds) for setting in scarce], "Few rows, ER-1:"),
+    ]
 
 
-def timed_fit(data: Dataset, seed: int) -> tuple[Posterior, float]:
-    started = time.process_time()
-    return fit(data, seed=seed), time.process_time() - started
-
-
-def memory() -> str:
-    return f"{peak_megabytes():.0f} MB"
-
-
-def recover(kind: str, nodes: int, rows: int, degrees: tuple[int, ...], count: int) -> None:
-    """One row of a table; the seeds take the degrees in turn."""
-    numbers, readouts = [], Counter()
-    for seed in seeds(count):
-        environment, data = case(kind, nodes, rows, degrees[seed % len(degrees)], seed)
-        posterior, seconds = timed_fit(data, seed)
+def _recover(kind: str, nodes: int, rows: int, degrees: tuple[int, ...], seeds: range) -> Row:
+    numbers, readouts = [], Counter[str]()
+    for seed in seeds:
+        environment = world(seed, kind=kind, nodes=nodes, degree=degrees[seed % len(degrees)])
+        data, _ = thesis_data(environment, rows, DEVIATION[kind], sets=rows // 2 // SET_ROWS, seed=seed)
+        started = time.process_time()
+        posterior = fit(data, seed=seed)
+        seconds, scores = time.process_time() - started, Scorer(environment, seed=0)(posterior)
         probabilities, truth = posterior.edge_probabilities(), environment.truth.adjacency
-        errors = shd(probabilities > 0.5, truth), expected_shd(probabilities, truth), posterior.expected_errors()
-        match = Scorer(environment, seed=0)(posterior)["mcc"]
-        numbers.append((*errors, match, (probabilities[~truth] > 0.95).sum(), seconds))
+        errors = shd(probabilities > 0.5, truth), scores["eshd"], posterior.expected_errors()
+        numbers.append((*errors, scores["mcc"], (probabilities[~truth] > 0.95).sum(), seconds))
         readouts[posterior.readout.kind] += 1
-        failed = [check.name for check in posterior.checks if not check.passed]
-        print(f"  seed {seed}: {np.round(numbers[-1], 3).tolist()} {failed}", flush=True)
-    mean, (*_, lowest, _, _), (*_, false, _) = np.mean(numbers, 0), np.min(numbers, 0), np.sum(numbers, 0)
-    print(
-        f"{kind}, {nodes} nodes, {rows} rows: SHD {mean[0]:.1f}, E-SHD {mean[1]:.2f}, expected errors {mean[2]:.2f}, "
-        f"MCC {mean[3]:.3f} (lowest {lowest:.3f}), {false:.0f} false edges above 0.95, {mean[5]:.0f} s, {memory()}, "
-        f"{dict(readouts)}",
-        flush=True,
-    )
+        print(f"{kind}, {nodes} variables, {rows} rows, seed {seed}: {np.round(numbers[-1], 3).tolist()}", flush=True)
+    wrong, error, expected, match, sure_and_false, seconds = np.transpose(numbers)
+    return {
+        "World": f"`{kind}`",
+        "Variables": nodes,
+        "Rows": f"{rows:,}",
+        "SHD": f"{wrong.mean():.1f}",
+        "E-SHD": f"{error.mean():.2f}",
+        "`expected_errors`": f"{expected.mean():.2f}",
+        "MCC (lowest)": f"{match.mean():.3f} ({match.min():.3f})",
+        "False edges above 0.95, in all": int(sure_and_false.sum()),
+        "Read as": ", ".join(f"`{readout}` {count}" for readout, count in readouts.most_common()),
+        "Fit": f"{seconds.mean():.1f} s, {peak_megabytes():,.0f} MB",
+    }
 
 
-def table(options: argparse.Namespace) -> None:
-    for setting in [("mlp", 5, 4000), ("chemistry", 5, 4000), ("chemistry", 10, 8000), ("mlp", 20, 12000)]:
-        recover(*setting, (1, 2), options.seeds)
+def reference(scratch: Path, *, data: Path, seeds: range = fresh_seeds(1)) -> list[Table]:
+    """The thesis author's nonlinear data.
 
-
-def large(options: argparse.Namespace) -> None:
-    recover("mlp", 50, 40000, (1, 2), min(options.seeds, 3))
-
-
-def scarce(options: argparse.Namespace) -> None:
-    for setting in [("chemistry", 5, 1000), ("mlp", 20, 2000)]:
-        recover(*setting, (1,), options.seeds)
-
-
-def reference(options: argparse.Namespace) -> None:
-    """The thesis author's own nonlinear data; MCC is on its rows."""
+    5 and 10 variables, with 2,000 rows each. MCC is on the files' own rows, and the seeds are those of the fit.
+    """
+    table: list[Row] = []
     for name in ("nonlinear_d5_er1_seed0", "nonlinear_d10_er1_seed4"):
-        path = options.data / f"reference/{name}.npz"
-        data, truth = read_data(path), np.load(path.with_suffix(".truth.npz"))
-        numbers = []
-        for seed in seeds(options.seeds):
-            posterior = fit(data, seed=seed)
+        path = data / f"reference/{name}.npz"
+        rows, truth = read_data(path), np.load(path.with_suffix(".truth.npz"))
+        for seed in seeds:
+            posterior = fit(rows, seed=seed)
             probabilities, edges = posterior.edge_probabilities(), truth["weights"] != 0
-            match = mcc(posterior.latents(data.x), truth["z"])
-            numbers.append((shd(probabilities > 0.5, edges), expected_shd(probabilities, edges), match))
-        print(f"{name}, (SHD, E-SHD, MCC): {np.round(numbers, 3).tolist()}, {memory()}", flush=True)
+            table.append(
+                {
+                    "Data": f"`{name}`",
+                    "Seed": seed,
+                    "SHD": shd(probabilities > 0.5, edges),
+                    "E-SHD": f"{expected_shd(probabilities, edges):.2f}",
+                    "MCC": f"{mcc(posterior.latents(rows.x), truth['z']):.3f}",
+                }
+            )
+    return [Table(table)]
 
 
-def run_campaigns(kind: str, rounds: int, count: int) -> None:
-    """Closed loops on 5 nodes, ER-1 and ER-2 in turn, with 100 rows a round."""
-    ends = []
-    for seed in seeds(count):
-        environment = {"kind": kind, "nodes": 5, "degree": 1 + seed % 2, "host": "local"}
-        config = {"seed": seed, "rounds": rounds, "environment": environment, "design": {"samples": SET_ROWS}}
-        with tempfile.TemporaryDirectory() as folder:
-            campaign = Campaign.create(Path(folder) / "campaign", config, outputs=False)
+def loops(scratch: Path, *, seeds: range = fresh_seeds(4)) -> list[Table]:
+    """Closed loops behind neural readouts.
+
+    5 variables, ER-1 and ER-2 in turn, with 100 rows a round. Figures are means, with the worst world in brackets. A
+    campaign that ends above an E-SHD of 1 counts with one round more than it ran.
+    """
+    rows: list[Row] = []
+    for kind, rounds in [("chemistry", 20), ("mlp", 10)]:
+        ends = []
+        for seed in seeds:
+            environment = {"kind": kind, "nodes": 5, "degree": 1 + seed % 2, "host": "local"}
+            config = {"seed": seed, "rounds": rounds, "environment": environment, "design": {"samples": SET_ROWS}}
+            campaign = Campaign.create(scratch / f"{kind}-{seed}", config, outputs=False)
             campaign.run()
             history = campaign.rounds
-        last_above = max((row["samples"] for row in history if row["eshd"] > 1), default=0)
-        ends.append((history[-1]["eshd"], history[-1]["mcc"], last_above + SET_ROWS))
-        print(f"  seed {seed}: {np.round(ends[-1], 3).tolist()}", flush=True)
-    error, match, rows = np.mean(ends, 0)
-    print(f"{kind}: E-SHD {error:.2f} and MCC {match:.3f} at the end, at most 1 from {rows:.0f} rows on, {memory()}")
+            last_above = max((row["samples"] for row in history if row["eshd"] > 1), default=0)
+            ends.append((history[-1]["eshd"], history[-1]["mcc"], last_above + SET_ROWS))
+        error, match, needed = np.transpose(ends)
+        rows.append(
+            {
+                "World": f"`{kind}`",
+                "Rounds": rounds,
+                "Final E-SHD": f"{error.mean():.2f} ({error.max():.2f})",
+                "Final MCC": f"{match.mean():.3f} ({match.min():.3f})",
+                "Rows from which E-SHD stays at most 1": f"{needed.mean():,.0f} ({needed.max():,.0f})",
+            }
+        )
+    return [Table(rows)]
 
 
-def chemistry_loop(options: argparse.Namespace) -> None:
-    run_campaigns("chemistry", 20, options.seeds)
+def mlp_calibration(scratch: Path, *, seeds: range = fresh_seeds(16)) -> list[Table]:
+    """Calibration behind curved vectors.
+
+    Worlds of 10 variables, ER-1 and ER-2 in turn, with weights from 0.05 to 2, and 1,000 rows in 20 random target sets.
+    The middle bins hold about one pair in a hundred, so their sampling error is large. The constants that turn a
+    decoder's error into doubt were chosen on worlds of this kind, and may suit other instruments less well.
+    """
+    return _calibrate("auto", seeds, kind="mlp")
 
 
-def mlp_loop(options: argparse.Namespace) -> None:
-    run_campaigns("mlp", 10, options.seeds)
+def conv_calibration(scratch: Path, *, seeds: range = fresh_seeds(30)) -> list[Table]:
+    """Calibration behind pictures.
+
+    The same for `chemistry` at 24 x 24 pixels. The readout is set to `conv`, since `auto` would read the worlds that do
+    not saturate linearly. The widening of `conv`'s intervals for noise was prompted by a run on these worlds, so their
+    coverage is not an untouched test.
+    """
+    return _calibrate("conv", seeds, kind="chemistry", readout_size=24)
 
 
-def calibrate(readout: str, count: int, kind: str, **settings: int) -> None:
-    """10 nodes, ER-1 and ER-2 in turn, weights from 0.05; 1,000 rows in 20 random target sets."""
-    results = []
-    for seed in seeds(count):
+def _calibrate(readout: str, seeds: range, *, kind: str, **settings: int) -> list[Table]:
+    edges = EdgeTally()
+    for seed in seeds:
         environment = world(seed, kind=kind, nodes=10, degree=1 + seed % 2, weights=(0.05, 2), **settings)
         data = random_experiments(environment, sets=20, rows=50, deviation=DEVIATION[kind], seed=seed, observational=0)
-        results.append((fit(data, settings=PosteriorSettings(readout=readout), seed=seed), environment.truth))
-        if len(results) % 5 == 0 or len(results) == count:
-            print(f"{len(results)} worlds, {memory()}:", flush=True)
-            report_calibration(results)
+        edges.add(fit(data, settings=PosteriorSettings(readout=readout), seed=seed), environment)
+    return [edges.bins(), edges.summary()]
 
 
-def mlp_calibration(options: argparse.Namespace) -> None:
-    calibrate("auto", options.worlds, "mlp")
-
-
-def conv_calibration(options: argparse.Namespace) -> None:
-    """`auto` would read the worlds that do not saturate linearly."""
-    calibrate("conv", options.worlds, "chemistry", readout_size=24)
-
+PARTS = (graphs, reference, loops, mlp_calibration, conv_calibration)
 
 if __name__ == "__main__":
-    others = [large, reference, chemistry_loop, mlp_loop, mlp_calibration, conv_calibration]
-    parser = parts_parser(__doc__, [table, scarce], others)
-    parser.add_argument("--seeds", type=int, default=10)
-    parser.add_argument("--worlds", type=int, default=100)
-    parser.add_argument("--data", type=Path, help="holds reference/, for the part of that name")
-    options = parser.parse_args()
-    for part in options.parts:
-        part(options)
+    main(__file__, PARTS)

@@ -4,7 +4,7 @@ import argparse
 from pathlib import Path
 
 import numpy as np
-from measuring import seeds
+from measuring import fresh_seeds
 
 from biols.dataset import Dataset, default_names
 from biols.inference import fit
@@ -29,5 +29,5 @@ if __name__ == "__main__":
     for label, (variational, order) in variants.items():
         settings = PosteriorSettings(kind="variational", variational=variational)
         prior = PriorSettings(fixed_order=order)
-        fits = (fit(data, settings=settings, prior=prior, seed=seed) for seed in seeds(options.seeds))
+        fits = (fit(data, settings=settings, prior=prior, seed=seed) for seed in fresh_seeds(options.seeds))
         print(f"{label}: SHD {[shd(each.edge_probabilities() > 0.5, truth.weights) for each in fits]}", flush=True)
