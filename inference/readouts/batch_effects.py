@@ -32,7 +32,8 @@ def find_batch_effects(scatter: Scatter, components: Components, done: Intervent
     root_counts = scatter.counts.sqrt()[:, None]
     means = root_counts * (scatter.means @ components.directions)
     off = _OffSpan.of(means, n * components.variances, n - experiments, d)
-    if off is None or not off.is_beyond_chance(off.adjusted.square().sum(), 0):
+    # Offsets that add up to less than one direction's noise make no component, and are better left in the scatter.
+    if off is None or off.adjusted.square().sum() < n * off.noise:
         return None
     directions = min(experiments - 1, off.size)
     steady = _steady_variables(done, scatter)

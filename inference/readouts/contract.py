@@ -53,6 +53,8 @@ class Reading:
     """`(n,)`, at most 1: how much each row counts."""
     noise: torch.Tensor | None = None
     """`(k, k)` covariance of the features' error that is independent from row to row; None where it is unknown."""
+    offsets: torch.Tensor | None = None
+    """`(k, k)` covariance of what the columns' offsets add to each experiment's features; None if none were seen."""
     error: torch.Tensor | None = None
     """`(d,)` each variable's root mean square error that may be systematic, in the user's units."""
     scale_error: torch.Tensor | None = None

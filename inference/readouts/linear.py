@@ -63,14 +63,23 @@ class LinearReadout(Readout):
         return self.loadings @ earlier.get_buffer("projection") if is_alike else None
 
     def sensor_variances(self) -> Tensor:
-        """`(D,)` of each column's noise from row to row. The features hold the share of it that is its leverage."""
-        if self.arguments["batched"]:
-            return self.row_noise.square()
-        return self.noise.square() / (1 - (self.projection * self.loadings.T).sum(1)).clamp(min=1e-6)
+        """`(D,)` of each column's noise from row to row."""
+        return self.row_noise.square() if self.arguments["batched"] else self._with_leverage(self.noise.square())
 
     def reading(self, features: Tensor) -> Reading:
-        noise = self.projection.T @ (self.sensor_variances()[:, None] * self.projection)
-        return Reading(self, features, noise=noise if self.arguments["shows_noise"] else None)
+        if not self.arguments["shows_noise"]:
+            return Reading(self, features)
+        noise, offsets = self.sensor_variances(), None
+        if self.arguments["batched"]:
+            offsets = self._in_features((self._with_leverage(self.noise.square()) - noise).clamp(min=0))
+        return Reading(self, features, noise=self._in_features(noise), offsets=offsets)
+
+    def _with_leverage(self, leftover: Tensor) -> Tensor:
+        """A column's whole variance, of which the features hold the share that is its leverage."""
+        return leftover / (1 - (self.projection * self.loadings.T).sum(1)).clamp(min=1e-6)
+
+    def _in_features(self, variances: Tensor) -> Tensor:
+        return self.projection.T @ (variances[:, None] * self.projection)
 
 
 class IdentityReadout(LinearReadout):

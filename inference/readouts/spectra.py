@@ -45,16 +45,26 @@ def above_noise(variances: Tensor, rows: int, columns: int, least: int, most: in
 def noise_weights(correlation: Tensor, rows: int, d: int) -> Tensor:
     """One over each standardised column's noise, by a few rounds of factor analysis.
 
-    A noisy column can pass for a component of its own and hide its noise there. So the first rounds allow only `d`
-    components, and all but the last judge a column by how well the other columns predict it.
+    A noisy column can pass for a component of its own and hide its noise there, so the first rounds allow only `d`
+    components. But a further factor then passes for unequal noise, which in turn makes many components. So where there
+    are more than `d`, the usual start from squared multiple correlations is tried too, and the fewer components win.
     """
-    weights = torch.ones_like(correlation.diagonal())
-    for step in range(4):
+    weights, k = _factor_analysis(correlation, torch.ones_like(correlation.diagonal()), rows, d, narrow_rounds=2)
+    if k <= d or rows <= len(correlation):
+        return weights
+    variances, directions = spectrum(correlation)
+    others, fewer = _factor_analysis(correlation, (directions.square() @ (1 / variances)).sqrt(), rows, d, 0)
+    return others if fewer < k else weights
+
+
+def _factor_analysis(correlation: Tensor, weights: Tensor, rows: int, d: int, narrow_rounds: int) -> tuple[Tensor, int]:
+    """Better weights, and the last rank. All rounds but the last judge a column by how well the others predict it."""
+    for step in range(narrow_rounds + 2):
         variances, directions = spectrum(correlation * weights * weights[:, None])
-        k = d if step < 2 else rank(variances, rows, len(correlation), d)
+        k = d if step < narrow_rounds else rank(variances, rows, len(correlation), d)
         if len(variances) - k < 3:
             break
         left_out = (1 - directions[:, :k].square().sum(1)).clamp(min=1e-6)
-        noise = (directions[:, k:].square() @ variances[k:]) / left_out ** (2 if step < 3 else 1)
+        noise = (directions[:, k:].square() @ variances[k:]) / left_out ** (2 if step <= narrow_rounds else 1)
         weights = weights * noise.clamp(min=QUIETEST * noise.median()).rsqrt()
-    return weights
+    return weights, k

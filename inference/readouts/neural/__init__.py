@@ -9,8 +9,9 @@ from typing import Literal
 import torch
 from torch import Tensor
 
-from biols.dataset import Dataset
+from biols.dataset import Dataset, numbered
 from biols.errors import InputError
+from biols.inference.data.rows import as_tensor
 from biols.inference.randomness import Randomness
 from biols.inference.readouts.contract import Reading, Readout
 from biols.inference.readouts.neural.choice import assess
@@ -56,7 +57,8 @@ def read(data: Dataset, x: Tensor, linear: Reading, *, kind: Kind, previous: Rea
     if n < max(FEWEST_ROWS, 4 * d) or rank < d or not labels.usable.any():
         return linear
     expects_curves = kind != "auto" or (isinstance(previous, MlpReadout) and previous.curved)
-    needs = assess(linear.features, labels.values.where(labels.ranged, torch.nan), expects_curves)
+    experiment = as_tensor(numbered(data.experiment), x.device)
+    needs = assess(linear, labels.values.where(labels.ranged, torch.nan), experiment, expects_curves)
     if kind == "auto" and not any(needs):
         return linear
     from biols.inference.readouts.neural.fitting import train_afresh

@@ -6,11 +6,12 @@ import torch
 from torch import Tensor
 
 from biols.dataset import evenly
-from biols.inference.algebra import affine
+from biols.inference.algebra import affine, totals
 from biols.inference.data.identification import SPARE_ROWS
 from biols.inference.randomness import Randomness
-from biols.inference.readouts.neural.decoder import with_ones
-from biols.inference.readouts.neural.saturation import find_limits
+from biols.inference.readouts.contract import Reading
+from biols.inference.readouts.neural.decoder import least_squares, with_ones
+from biols.inference.readouts.neural.saturation import SHARPEST, find_limits
 
 SAMPLE_ROWS = 2048
 MOST_KINKS = 128
@@ -20,6 +21,9 @@ STRAIGHT = 0.01
 """A decoder without hidden layers would take more than this for signal, and read worse than a linear map."""
 BENT = 0.03
 """The share of the set values' held-out error that they must explain, on average."""
+CROOKED = 0.1
+"""The share of a reading's error that must be a curve in the set value. Bent edges into noisy sensors fake less."""
+KNOTS = 7
 FEW_SPARE, CLOSE = 10, 0.25
 """A linear map will do if it needs this few components beyond one per variable, and errs by this share at most."""
 MOST_TESTED = 4
@@ -31,8 +35,10 @@ class Needs(NamedTuple):
     saturated: bool
 
 
-def assess(features: Tensor, values: Tensor, expects_curves: bool) -> Needs:
+def assess(linear: Reading, values: Tensor, experiment: Tensor, expects_curves: bool) -> Needs:
     """From the linear readout's whitened principal components, and the `(n, d)` set values."""
+    features, offsets = linear.features, linear.offsets
+    batch = experiment * (offsets is not None)  # the groups of rows that have offsets of their own
     sample, d = evenly(features, SAMPLE_ROWS), values.shape[1]
     labelled = (~values.isnan()).sum(0) >= features.shape[1] + 2 * SPARE_ROWS
     encoders, error, spread = _read_back(features, values[:, labelled])
@@ -40,39 +46,100 @@ def assess(features: Tensor, values: Tensor, expects_curves: bool) -> Needs:
     reads_all = features.shape[1] <= d + FEW_SPARE and bool((error / spread).nanmedian() < CLOSE)
     # A lower bar keeps a borderline readout from changing back and forth.
     bar = CURVED / 4 if expects_curves else CURVED
-    bend = curvature(sample, d)
-    if (bend > bar and not reads_all) or _labels_bend(features, values):
+    # Offsets fake no more than their own variance, and a faint curve may show mostly between experiments.
+    may_fake = offsets is not None and offsets.diagonal()[d:].sum() > CURVED / 4
+    bend = curvature(sample, d, evenly(batch, SAMPLE_ROWS) * may_fake)
+    # A curve that mixes the variables would have left their span, if there are sensors enough to show that.
+    spare_sensors = linear.readout.deviation().numel() - features.shape[1]
+    may_mix = bend > STRAIGHT or linear.noise is None or spare_sensors <= 2 * FEW_SPARE
+    if (bend > bar and not reads_all) or _labels_bend(features, values, batch, may_mix):
         return Needs(curved=True, saturated=False)
     if bend > STRAIGHT or not labelled.any():
         return Needs(curved=False, saturated=False)
-    low, high = find_limits(affine(sample, encoders), evenly(values, SAMPLE_ROWS)[:, labelled].isnan(), error)
-    return Needs(curved=False, saturated=bool(low.isfinite().any() | high.isfinite().any()))
+    z, values = affine(sample, encoders), evenly(values, SAMPLE_ROWS)[:, labelled]
+    return Needs(curved=False, saturated=_saturates(z, values, error, evenly(batch, SAMPLE_ROWS)))
 
 
-def curvature(features: Tensor, d: int) -> float:
+def curvature(features: Tensor, d: int, batch: Tensor) -> float:
     """How much of the components after the first `d` is a kinked function of those, on held-out rows.
 
     Under a linear readout these hold independent nuisance, or are absent. Under a curved one, all that is seen lies on
     a `d`-dimensional surface.
     """
     sizes = [size for size in (d, 2 * d) if size < features.shape[1]]  # nuisance may come before some latents
-    return max(
-        (float(_gain_from_kinks(features[:, :size], features[:, size:], size).sum()) for size in sizes), default=0
-    )
+    gains = (_gain_from_kinks(features[:, :size], features[:, size:], size, batch).sum() for size in sizes)
+    return max(map(float, gains), default=0)
 
 
-def _labels_bend(features: Tensor, values: Tensor) -> bool:
-    """Whether kinks read set values back better. This shows a curve that adds no components, such as a sensor's."""
+def _labels_bend(features: Tensor, values: Tensor, batch: Tensor, may_mix: bool) -> bool:
+    """Whether kinks read set values back better. This shows a curve that adds no components, such as a sensor's.
+
+    They also do so under a noisy reading or a leaky clamp, by drawing the reading towards the values that are set most.
+    But the reading's mean then follows the set value in a straight line, since that is randomised. Where it does, only
+    a curve that mixes the variables counts, and only for what it adds to any function of the linear reading.
+    """
     (_, k), d = features.shape, values.shape[1]
     counts, busiest = (~values.isnan()).sum(0).topk(min(d, MOST_TESTED))
-    gains = []
+    tested = []
     for j in busiest[counts >= 12 * (k + SPARE_ROWS)].tolist():
         rows = evenly((~values[:, j].isnan()).nonzero()[:, 0], SAMPLE_ROWS // 2)
-        gains.append(_gain_from_kinks(features[rows], values[rows, j, None], d))
-    return bool(gains) and bool(torch.cat(gains).nan_to_num().mean() > BENT)
+        inputs, value, groups = features[rows], values[rows, j, None], batch[rows]
+        slopes = least_squares(_centred(inputs, groups), _centred(value, groups))[:-1]
+        tested.append((inputs, value, groups, inputs @ slopes))
+    if not tested:
+        return False
+    is_straight = not torch.stack([_lack_of_fit(*each[1:]) for each in tested]).mean() > CROOKED
+    if is_straight and not may_mix:
+        return False
+    gains = [
+        _gain_from_kinks(torch.cat([inputs, _hinges(reading)], dim=1) if is_straight else inputs, value, d, groups)
+        for inputs, value, groups, reading in tested
+    ]
+    return bool(torch.cat(gains).nan_to_num().mean() > BENT)
 
 
-def _gain_from_kinks(inputs: Tensor, outputs: Tensor, d: int) -> Tensor:
+def _saturates(z: Tensor, values: Tensor, error: Tensor, batch: Tensor) -> bool:
+    """Whether readings `z` pile up at a limit.
+
+    A child of a variable that was set to two levels also ends in a cluster, as wide as its own noise. So the `error`
+    must be well below that noise, unless set values show the limit too.
+    """
+    low, high = find_limits(z, values.isnan(), error)
+    for j in (low.isfinite() | high.isfinite()).nonzero()[:, 0].tolist():
+        is_free, own = values[:, j].isnan(), z[:, j, None]
+        others = torch.cat([z[:, :j], z[:, j + 1 :]], dim=1)[is_free]
+        others = torch.cat([others, (others - others.median(0).values).abs()], dim=1)  # an edge may be bent
+        noise = (own[is_free] - affine(others, least_squares(others, own[is_free]))).std()
+        if (
+            error[j] < SHARPEST * noise
+            or _lack_of_fit(values[~is_free, j, None], batch[~is_free], own[~is_free]) > CROOKED
+        ):
+            return True
+    return False
+
+
+def _lack_of_fit(value: Tensor, batch: Tensor, reading: Tensor) -> Tensor:
+    """The share of the reading's scatter around a line in the `(n, 1)` value that a spline explains beyond chance."""
+    spline, reading = _centred(torch.cat([value, _hinges(value)], dim=1), batch), _centred(reading, batch)
+    straight, curved = (
+        (reading - affine(design, least_squares(design, reading))).square().sum() / (len(design) - design.shape[1])
+        for design in (spline[:, :1], spline)
+    )
+    return (1 - curved / straight).nan_to_num() - 3 * (2 * KNOTS) ** 0.5 / len(value)
+
+
+def _hinges(column: Tensor) -> Tensor:
+    """With the `(n, 1)` column itself, a basis of the linear splines whose knots are its quantiles."""
+    levels = torch.arange(1, KNOTS + 1, dtype=column.dtype, device=column.device) / (KNOTS + 1)
+    return (column - column.quantile(levels)).abs()
+
+
+def _centred(columns: Tensor, batch: Tensor) -> Tensor:
+    counts = batch.bincount().clamp(min=1)
+    return columns - (totals(columns, batch, len(counts)) / counts[:, None])[batch]
+
+
+def _gain_from_kinks(inputs: Tensor, outputs: Tensor, d: int, batch: Tensor) -> Tensor:
     """For each output, the share of a linear fit's error that random kinks in the first `d` inputs explain.
 
     It is a squared correlation on held-out rows, after two standard errors are taken off: zero if the map is linear.
@@ -83,8 +150,8 @@ def _gain_from_kinks(inputs: Tensor, outputs: Tensor, d: int) -> Tensor:
     directions[-1] *= 0.3
     # Sizes vary hugely between rows, and a few large ones must not decide.
     weights = 1 / (leading.square().mean(1, keepdim=True) + 0.3).sqrt()
-    columns = torch.cat([with_ones(inputs), outputs], dim=1) * weights
-    bends = affine(leading.float(), directions.float()).abs_().mul_(weights.float())
+    columns = torch.cat([with_ones(_centred(inputs, batch)), _centred(outputs, batch)], dim=1) * weights
+    bends = _centred(affine(leading.float(), directions.float()).abs_(), batch).mul_(weights.float())
 
     def unexplained(rows: Tensor) -> tuple[Tensor, Tensor]:
         """What a linear fit to these rows leaves of the bends and the outputs."""

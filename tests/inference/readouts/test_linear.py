@@ -40,7 +40,6 @@ def without_labels(data):
         {"offsets": 0.0},
         {"offsets": np.arange(9)[:, None] == 3, "gain": 0.0},
     ],
-    ids=str,
 )
 def test_the_features_span_the_variables_and_not_the_plates(plates, settings):
     world = plates(**{"offsets": 0.5, "gain": 0.15, **settings})
@@ -58,6 +57,13 @@ def test_the_stated_noise_is_the_error_from_row_to_row(plates, offsets, columns)
     actual = (torch.tensor(world.errors) @ reading.readout.projection).T.cov()
     ratios = torch.linalg.eigvals(torch.linalg.solve(actual, reading.noise)).real
     assert ratios.tolist() == pytest.approx([1] * 4, abs=0.15)
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_a_nuisance_factor_adds_one_feature(plates, seed):
+    data, rng = plates(seed).data, np.random.default_rng(seed + 10)
+    lighting = np.outer(rng.standard_normal(len(data)), rng.standard_normal(40) / 6)
+    assert read_linearly(replace(data, x=data.x + lighting)).features.shape[1] == 5
 
 
 def test_columns_with_large_offsets_count_less(plates):

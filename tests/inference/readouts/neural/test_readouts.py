@@ -9,7 +9,7 @@ import pytest
 import torch
 
 from biols.agent import Campaign
-from biols.dataset import Dataset
+from biols.dataset import Dataset, numbered
 from biols.environments import EnvironmentSettings, make_environment
 from biols.environments.sampling import random_experiments
 from biols.errors import InputError
@@ -20,6 +20,8 @@ from biols.inference.readouts.neural import fitting, measuring
 from biols.inference.readouts.neural.choice import CURVED, assess, curvature
 from biols.metrics import expected_shd, mcc, shd
 from biols.settings import PosteriorSettings
+
+CPU = torch.device("cpu")
 
 
 def simulate(kind, *, seed=0, sets=12, rows=25, deviation=2, **settings):
@@ -33,6 +35,11 @@ def fresh_rows(environment, values=np.nan):
 
 def errors(posterior, environment):
     return expected_shd(posterior.edge_probabilities(), environment.truth.adjacency)
+
+
+def needs(data):
+    linear = read(data, "linear", None, 0, CPU, settled=False)
+    return assess(linear, torch.tensor(data.values), torch.tensor(numbered(data.experiment)), expects_curves=False)
 
 
 @pytest.fixture(scope="module")
@@ -140,21 +147,42 @@ def test_a_variable_that_was_never_set_stays_unidentified():
 @pytest.mark.parametrize("seed", range(3))
 def test_held_out_rows_tell_curved_readouts_from_straight_ones(kind, settings, curved, seed):
     _, data = simulate(kind, seed=seed, nodes=5, sets=20, rows=100, **settings)
-    x, values = torch.tensor(data.x), torch.tensor(data.values)
-    assert assess(read(data, "linear", None, 0, x.device, settled=False).features, values, expects_curves=False) == (
-        curved,
-        False,
-    )
+    assert needs(data) == (curved, False)
 
 
 def test_curved_spare_sensors_leave_a_readout_linear():
     _, data = simulate("linear", nodes=4, sets=20, readout_size=6)
-    x = torch.tensor(data.x)
-    x = torch.cat([x, x[:, :3].abs()], dim=1)
-    values = torch.tensor(data.values)
-    features = read(replace(data, x=x.numpy()), "linear", None, 0, x.device, settled=False).features
-    assert curvature(features, 4) > CURVED
-    assert not any(assess(features, values, expects_curves=False))
+    data = replace(data, x=np.c_[data.x, np.abs(data.x[:, :3])])
+    features = read(data, "linear", None, 0, CPU, settled=False).features
+    assert curvature(features, 4, torch.zeros(len(data), dtype=int)) > CURVED
+    assert not any(needs(data))
+
+
+@pytest.mark.parametrize(
+    "flaws",
+    [
+        {"plate_offsets": 0.3, "plate_gain": 0.15},
+        {"plate_offsets": 0.3, "nuisance": 3},
+        {"clamp_strength": 0.6, "bent_edges": 0.6},
+        {"readout_noise": 15, "bent_edges": 0.6},
+        {"clamp_strength": 0.6, "readout_noise": 15, "plate_offsets": 0.3},
+    ],
+    ids=str,
+)
+@pytest.mark.parametrize("rows", [18, 200])
+@pytest.mark.parametrize("at_ends", [False, True])
+def test_flawed_experiments_leave_a_readout_linear(flaws, rows, at_ends):
+    for seed in range(3):
+        environment, data = simulate("linear", seed=seed, nodes=5, rows=rows, degree=1.5, noise=(0.6, 1.4), **flaws)
+        values = 4 * np.sign(data.values) if at_ends else data.values
+        plates = numbered(data.experiment)
+        x = np.concatenate([environment.query(values[plates == plate], plate) for plate in range(plates.max() + 1)])
+        assert not any(needs(replace(data, x=x, values=values)))
+
+
+def test_a_curve_in_each_variables_own_sensor_is_found_before_they_mix(plates):
+    world = plates(wells=200)
+    assert needs(replace(world.data, x=np.exp(world.z / 6) @ world.mixing + world.errors / 6)).curved
 
 
 def test_auto_changes_its_mind_as_rows_are_added():
