@@ -1,0 +1,112 @@
+"""Taking the effects of the covariates that the user names out of the readout."""
+
+import torch
+from torch import Tensor
+
+from biols.dataset import evenly
+from biols.inference.algebra import eye
+
+PROBES = 64
+"""Columns on which stray rows and the size of the effects are judged."""
+FAR = 9.0
+"""A row is stray if its squared distance from the fit is this many times the usual one."""
+REWEIGHTINGS = 4
+NUMBERS_AT_ONCE = 2**21
+
+
+def adjusted(x: Tensor, covariates: Tensor, values: Tensor, targets: Tensor) -> Tensor:
+    """The finite readout `x`, less the fitted effects of `(n, q)` covariates, which are 0 on average.
+
+    They are regressed together with the set values and the targets, so only what varies apart from a treatment tells
+    their size. A Gaussian prior, whose variance is learned, leaves alone what the rows cannot tell. Pictures keep
+    their dtype, and so are rounded and clipped if it is an integer one.
+    """
+    if not covariates.numel():
+        return x
+    flat, covariates = x.flatten(1), covariates.double()
+    set_values = (values - values.nanmedian(0).values).nan_to_num()
+    treatments = torch.cat([torch.ones_like(covariates[:, :1]), _unit(set_values), targets.double()], dim=1)
+    probes = _probes(flat)
+    is_sound = _sound_rows(probes, covariates, treatments)
+    if not is_sound.any():
+        return x
+    covariates = covariates - covariates[is_sound].mean(0)
+    covariates = covariates / _sizes(covariates[is_sound])
+    estimator = _estimator(probes[is_sound], covariates[is_sound], treatments[is_sound])
+    estimator = covariates.new_zeros(covariates.shape).index_put_((is_sound,), estimator.T).T
+
+    result = torch.empty_like(flat, dtype=torch.float64 if x.dim() == 2 else x.dtype)
+    width = max(NUMBERS_AT_ONCE // len(x), 1)
+    for part, into in zip(flat.split(width, dim=1), result.split(width, dim=1), strict=True):
+        part = part.double()
+        # Centring keeps a constant column exactly constant.
+        part = part - covariates @ (estimator @ (part - part[is_sound][0]))
+        if not into.is_floating_point():
+            part = part.round_().clamp_(torch.iinfo(into.dtype).min, torch.iinfo(into.dtype).max)
+        into.copy_(part)
+    return result.view(x.shape)
+
+
+def _sizes(columns: Tensor) -> Tensor:
+    size = columns.square().mean(0).sqrt()
+    return size.where(size > 1e-12, torch.inf)
+
+
+def _unit(centred: Tensor) -> Tensor:
+    """Over each column's median size where it is not 0, which a few strays do not move."""
+    size = centred.abs().where(centred != 0, torch.nan).nanmedian(0).values
+    return centred / size.nan_to_num(1.0)
+
+
+def _probes(x: Tensor) -> Tensor:
+    """A few sums of neighbouring columns in standard units, in which a stray cell shows wherever it is."""
+    sums = []
+    for block in x.tensor_split(min(PROBES, x.shape[1], max(len(x) // 8, 1)), dim=1):
+        total = x.new_zeros(len(x), dtype=torch.float64)
+        for part in block.split(max(NUMBERS_AT_ONCE // len(x), 1), dim=1):
+            sample = evenly(part, 64).double() if x.shape[1] > 16 * PROBES else part.double()
+            centre = sample.median(0).values
+            size = (sample - centre).abs().where(sample != centre, torch.nan).nanmedian(0).values
+            total += (part.double() - centre) @ (1 / size).nan_to_num(0.0)
+        sums.append(total)
+    return torch.stack(sums, dim=1)
+
+
+def _sound_rows(probes: Tensor, covariates: Tensor, treatments: Tensor) -> Tensor:
+    """By reweighted least squares. A far row keeps a little weight, so a rare level with a large effect comes back."""
+    design = torch.cat([treatments, _unit(covariates - covariates.median(0).values)], dim=1)
+    distance = torch.cat([_unit(probes - probes.median(0).values), design], dim=1).square().sum(1)
+    for _ in range(REWEIGHTINGS):
+        scale = (FAR * distance.median() / distance).nan_to_num(1.0).clamp(1e-12, 1)[:, None]
+        residuals = probes - design @ (_pseudoinverse(design * scale) @ (probes * scale))
+        scatter = (residuals * scale).T @ (residuals * scale)
+        distance = ((residuals @ torch.linalg.pinv(scatter, rtol=1e-10, hermitian=True)) * residuals).sum(1)
+    # A row that a coefficient serves alone fits exactly, however wrong it is.
+    leverage = (design * scale * _pseudoinverse(design * scale).T).sum(1)
+    return (distance <= FAR * distance.median()) & (leverage < 1 - 1e-4)
+
+
+def _pseudoinverse(design: Tensor) -> Tensor:
+    lengths = design.norm(dim=0).clamp(min=1e-100)
+    unit = design / lengths
+    return torch.linalg.pinv(unit.T @ unit, rtol=1e-10, hermitian=True) @ unit.T / lengths[:, None]
+
+
+def _estimator(probes: Tensor, covariates: Tensor, treatments: Tensor) -> Tensor:
+    """`(q, n)`: times any column, the posterior mean of its effects.
+
+    With `s` the eigenvalues of what the treatments leave of the covariates, and `k` probes, the ridge `r` maximises
+    `-k sum(log(1 + s / r)) - rows * logdet(the probes' scatter that the ridge regression leaves)`.
+    """
+    covariates, probes = (part - treatments @ (_pseudoinverse(treatments) @ part) for part in (covariates, probes))
+    sizes, directions = torch.linalg.eigh(covariates.T @ covariates)
+    is_apart = sizes > 1e-9 * len(covariates)
+    sizes, directions = sizes[is_apart], directions[:, is_apart]
+    variances, mixes = torch.linalg.eigh(probes.T @ probes)
+    varies = variances > 1e-12 * variances[-1]
+    cross = directions.T @ covariates.T @ probes @ (mixes[:, varies] / variances[varies].sqrt())
+    ridges = torch.logspace(-4, 12, 65, dtype=torch.float64, device=probes.device)[:, None]
+    left = eye(cross.shape[1], cross) - cross.T @ (cross / (sizes + ridges)[..., None])
+    rows = len(probes) - torch.linalg.matrix_rank(treatments.T @ treatments, rtol=1e-10, hermitian=True)
+    cost = cross.shape[1] * (sizes / ridges).log1p().sum(1) + rows * torch.linalg.slogdet(left).logabsdet
+    return (directions / (sizes + ridges[cost.argmin()])) @ (covariates @ directions).T
