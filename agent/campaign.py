@@ -91,7 +91,8 @@ class Campaign:
         used = campaign._record if campaign._store.exists() else None
         wanted = load_config((used.config if used else {}) if config is None else config, changes)
         campaign._outputs.start_tracking(wanted)
-        sources = read_files(files, wanted, used.names if used else wanted.design.variables, campaign._columns(wanted))
+        names = used.names if used else wanted.design.variables
+        sources = read_files(files, wanted, names, campaign._columns(wanted), are_first=not (used and used.told))
         campaign._start(wanted, explicit=changes or (), sources=sources)
         campaign._track(wait=not report)
         if report:
@@ -166,15 +167,18 @@ class Campaign:
         with self._changing():
             return steps.choose_experiment(self._store, self._setup(), self._updated())
 
-    def tell(self, id: str | None, x: Any, *, values: Any = None, rows: Sequence[int] | None = None) -> list[Receipt]:
+    def tell(
+        self, id: str | None, x: Any, *, values: Any = None, rows: Sequence[int] | None = None, covariates: Any = None
+    ) -> list[Receipt]:
         """Add an experiment's readouts, `(n, ...)`, and update the posterior.
 
         `values` gives what was really applied, `(n, d)` with NaN where a variable was left alone. `rows` says which
         of the rows asked for these are, if not all. For rows that nobody asked for, give `values` and None as `id`.
-        A data frame or a mapping is matched by name.
+        A data frame or a mapping is matched by name. The columns that `data.covariates` names may be in `x`, in
+        `values` or in `covariates`.
         """
         with self._changing(track=False):
-            receipts = self._receive([("", self._rows(id, x, values, rows))])
+            receipts = self._receive([("", self._rows(id, x, values, rows, covariates=covariates))])
         for receipt in receipts:
             if receipt.corrected or not receipt.changed:
                 log.warning(receipt.message)
@@ -191,7 +195,9 @@ class Campaign:
         with self._changing(track=False):
             if changes:
                 self._adopt(load_config(self.config, changes))
-            receipts = self._receive(read_files(files, self.config, self._record.names, self._columns(self.config)))
+            record, config = self._record, self.config
+            sources = read_files(files, config, record.names, self._columns(config), are_first=not record.told)
+            receipts = self._receive(sources)
         self._track(wait=wait, hurried=True)
         return receipts
 
@@ -383,13 +389,20 @@ class Campaign:
         raise InputError(f"This campaign has no experiment {id!r}. {hint}")
 
     def _rows(
-        self, id: str | None, x: Any, values: Any, rows: Sequence[int] | None, header: tuple[str, ...] | None = None
+        self,
+        id: str | None,
+        x: Any,
+        values: Any,
+        rows: Sequence[int] | None,
+        *,
+        header: tuple[str, ...] | None = None,
+        covariates: Any = None,
     ) -> Dataset:
         record, known = self._record, None if id is None else self._find(id)
         sheet = self._store.proposal(record, known) if known and known.asked else None
         label = known.id if known else None
         layout = Layout(record.names, self._columns(self.config), self.config.data)
-        return rows_of(x, values, rows, layout, label=label, sheet=sheet, header=header)
+        return rows_of(x, values, rows, layout, label=label, sheet=sheet, header=header, covariates=covariates)
 
     def _check_room(self, hosted: Host) -> None:
         """A plug-in's readout has no declared size, so one row is tried before an experiment of many blocks."""
@@ -406,7 +419,7 @@ class Campaign:
         earlier = asked[: [known.id for known in asked].index(experiment.id)]
         seed = derive_seed(self.config.seed, Stream.QUERY, len(earlier) + 1)
         x = hosted.query(experiment.values, seed, start=sum(known.rows for known in earlier))
-        return self._rows(experiment.id, x, None, None, self._setup().columns), time.perf_counter() - started
+        return self._rows(experiment.id, x, None, None, header=self._setup().columns), time.perf_counter() - started
 
     def _track(self, *, wait: bool = True, hurried: bool = False) -> None:
         self._outputs.track(self._record, self._setup(), wait=wait, hurried=hurried)

@@ -3,7 +3,7 @@
 import itertools
 import math
 import unicodedata
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from fnmatch import fnmatchcase
 from functools import lru_cache
@@ -22,8 +22,11 @@ MAX_NUMBERS = 1_000_000_000
 """Rows times readout size."""
 MAX_MAGNITUDE = 1e100
 """Sums of squares must stay finite."""
+MAX_LEVELS = 512
+"""Of a text covariate, each of which is a column of the design."""
 
-ROW_FIELDS = ("x", "values", "targets", "experiment", "pair", "sample", "labelled", "origin")
+MISSING = ("", "na", "n/a", "nan", "null", "none", "-", "\N{EN DASH}", "\N{EM DASH}")
+ROW_FIELDS = ("x", "values", "targets", "experiment", "pair", "sample", "labelled", "origin", "covariates")
 Array = TypeVar("Array", bound=Any)
 _FULL_WIDTH = {code + 0xFEE0: code for code in range(ord("!"), ord("~") + 1)} | {0x3000: ord(" ")}
 
@@ -113,7 +116,10 @@ class Dataset:
 
     names: tuple[str, ...]
     x: np.ndarray
-    """`(n, D)` vectors or `(n, height, width, channels)` images, finite, in the dtype they came in."""
+    """`(n, D)` vectors or `(n, height, width, channels)` images, in the dtype they came in.
+
+    Images are finite. In a vector, NaN is a missing cell, -inf one below its detection limit and +inf one above.
+    """
     values: np.ndarray
     """`(n, d)` float64; NaN where a variable was left alone, or set to an unknown value."""
     targets: np.ndarray
@@ -128,6 +134,9 @@ class Dataset:
     """`(n,)` booleans: the row's `experiment` was given, not inferred from its targets."""
     origin: np.ndarray
     """`(n,)` records of `file`, in UTF-8 and empty for arrays from Python, and `row`. `place` puts one in words."""
+    covariates: np.ndarray
+    """`(n, c)` strings, empty where blank. Numbers are text too, since only all the rows show what a column is."""
+    covariate_names: tuple[str, ...] = ()
     columns: tuple[str, ...] | None = None
     """The readout's column names, where it came from a table."""
 
@@ -144,8 +153,13 @@ class Dataset:
         sample: Any = None,
         origin: np.ndarray | None = None,
         columns: Sequence[str] | None = None,
+        covariates: Any = None,
+        covariate_names: Sequence[str] | None = None,
     ) -> "Dataset":
-        """Validate arrays, lists or torch tensors. Rows with no `experiment` label and the same targets form one."""
+        """Validate arrays, lists or torch tensors. Rows with no `experiment` label and the same targets form one.
+
+        `covariates` is a mapping or a pandas frame of columns, or else `(n, c)` cells under `covariate_names`.
+        """
         x, values = _readout(x), _numbers(values, "values").astype(np.float64)
         if values.ndim != 2 or not values.shape[1]:
             raise InputError(f"values must have the shape (rows, variables), not {values.shape}.")
@@ -165,7 +179,7 @@ class Dataset:
             )
         targets = ~np.isnan(values) if targets is None else _flags(targets, values.shape) | ~np.isnan(values)
         labels = _labels(experiment, rows, "experiment")
-        return cls(
+        data = cls(
             names=names,
             x=x,
             values=values,
@@ -175,8 +189,10 @@ class Dataset:
             sample=_labels(sample, rows, "sample"),
             labelled=labels != "",
             origin=_origin(origin, rows),
+            covariates=np.empty((rows, 0), dtype=str),
             columns=columns,
         )
+        return data if covariates is None else data.adding_covariates(_by_name(covariates, covariate_names))
 
     @classmethod
     def empty(cls, names: tuple[str, ...]) -> "Dataset":
@@ -196,12 +212,14 @@ class Dataset:
         for part in parts:
             named.check_compatible(part)
         check_size(rows=sum(map(len, parts)), readout=first.x[0].size)
+        covariates = {name_key(name): name for part in parts for name in part.covariate_names}
+        parts = [part.with_covariates(tuple(covariates.values())) for part in parts]
         join = _rejoined if share else np.concatenate
         joined = {field: join([getattr(part, field) for part in parts]) for field in ROW_FIELDS}
         part_number = np.repeat(np.arange(len(parts)), [len(part) for part in parts])
         groups = np.stack([part_number, numbered(joined["experiment"])], axis=1)
         joined["experiment"] = _label_the_rest(joined["experiment"], joined["labelled"], groups)
-        return cls(names=first.names, columns=named.columns, **joined)
+        return cls(names=first.names, covariate_names=parts[0].covariate_names, columns=named.columns, **joined)
 
     def check_compatible(self, other: "Dataset") -> None:
         """Refuse rows that cannot follow these: other variables, or another readout."""
@@ -259,6 +277,46 @@ class Dataset:
             raise InputError(f"data.ignore = {list(patterns)} leaves none of the readout: {listed(self.columns)}.")
         return replace(self, x=self.x.take(kept, axis=1), columns=tuple(self.columns[index] for index in kept))
 
+    def adding_covariates(self, columns: Mapping[str, Any]) -> "Dataset":
+        """The same rows with these columns of text or numbers as further covariates. One cell fills its column."""
+        if not columns:
+            return self
+        names = (*self.covariate_names, *columns)
+        check_names(names, "covariate")
+        cells = [_covariate_cells(given, len(self), name) for name, given in columns.items()]
+        return replace(self, covariates=np.column_stack([self.covariates, *cells]), covariate_names=names)
+
+    def with_covariates(self, names: Sequence[str]) -> "Dataset":
+        """The same rows with just these covariates, in this order and spelling. One that is new here is blank."""
+        if tuple(names) == self.covariate_names:
+            return self
+        position = {name_key(name): index for index, name in enumerate(self.covariate_names)}
+        padded = np.column_stack([self.covariates, np.full(len(self), "")])
+        cells = padded.take([position.get(name_key(name), -1) for name in names], axis=1)
+        return replace(self, covariates=cells, covariate_names=tuple(names))
+
+    def taking_covariates(self, names: Sequence[str]) -> "Dataset":
+        """The same rows, where each readout column that `names` lists is also the covariate of that name."""
+        wanted = set(map(name_key, names))
+        header = enumerate(self.columns or ()) if wanted and self.x.ndim == 2 else ()
+        found = {column: self.x[:, index] for index, column in header if name_key(column) in wanted}
+        taken = set(map(name_key, found))
+        rest = self.with_covariates([name for name in self.covariate_names if name_key(name) not in taken])
+        return rest.adding_covariates({name: np.where(np.isinf(cells), np.nan, cells) for name, cells in found.items()})
+
+    def covariate_design(self) -> np.ndarray:
+        """`(n, q)` float64: numbers standardised, and text one-hot without the level that comes first.
+
+        A blank is a level of its own. Among numbers it takes their mean, and a column that marks it.
+        """
+        return np.hstack([np.empty((len(self), 0)), *map(_encoded, self.covariates.T)])
+
+    @property
+    def has_gaps(self) -> bool:
+        """Whether any readout cell is missing or beyond a detection limit."""
+        may_have = self.x.ndim == 2 and self.x.dtype.kind == "f" and self.x.size > 0
+        return may_have and not (np.isfinite(self.x.min()) and np.isfinite(self.x.max()))
+
     def place(self, row: int) -> str:
         """Where a user finds this row, as in "plate1.csv, row 14". Empty if it came from no file."""
         file, number = self.origin[row].item()
@@ -272,6 +330,58 @@ class Dataset:
         position = {name_key(column): index for index, column in enumerate(self.columns or ())}
         found = [position[key] for key in map(name_key, self.names) if key in position]
         return found if len(found) == len(self.names) else None
+
+
+def as_numbers(cells: np.ndarray) -> np.ndarray | None:
+    """A covariate's cells as float64, with NaN where blank; None if any is text."""
+    try:
+        numbers = np.where(cells == "", "nan", cells).astype(np.float64)
+    except ValueError:
+        return None
+    # Python reads the label 1_2 as twelve.
+    return None if (np.abs(numbers) > MAX_MAGNITUDE).any() or (np.strings.find(cells, "_") >= 0).any() else numbers
+
+
+def as_levels(cells: np.ndarray) -> np.ndarray | None:
+    """A text covariate's levels, numbered from 0; None if they are so many that they would fit the rows' noise."""
+    spellings, spelling = np.unique(cells, return_inverse=True)
+    levels = numbered(np.array(list(map(name_key, spellings.tolist())), dtype=str)[spelling])
+    return levels if levels.max(initial=-1) < min(max(2, (len(cells) + 1) // 2), MAX_LEVELS) else None
+
+
+def _encoded(cells: np.ndarray) -> np.ndarray:
+    numbers = as_numbers(cells)
+    if numbers is None:
+        levels = as_levels(cells)
+        return np.empty((len(cells), 0)) if levels is None else levels[:, None] == np.arange(1, levels.max() + 1)
+    is_blank = np.isnan(numbers)
+    known, columns = numbers[~is_blank], [np.empty((len(cells), 0))]
+    if known.size and np.ptp(known):
+        columns.append(np.where(is_blank, 0, (numbers - known.mean()) / known.std()))
+    return np.column_stack([*columns, is_blank] if known.size and is_blank.any() else columns)
+
+
+def _by_name(covariates: Any, names: Sequence[str] | None) -> dict[str, Any]:
+    if hasattr(covariates, "items"):
+        return {str(name): cells for name, cells in covariates.items()}
+    cells = _array(covariates, "covariates")
+    if cells.ndim != 2 or names is None:
+        raise InputError("covariates must map names to columns, or be (rows, covariates) cells with covariate_names.")
+    return dict(zip(_names(names, cells.shape[1], "covariate", "covariates"), cells.T, strict=True))
+
+
+def _covariate_cells(given: Any, rows: int, name: str) -> np.ndarray:
+    """Text in which 2, 2.0 and "2" are alike, and whatever stands for missing is blank."""
+    cells = _array(given, f"The covariate {name!r}")
+    if cells.shape not in ((), (rows,)):
+        raise InputError(f"The covariate {name!r} must hold a cell for each of the {rows} rows, not {cells.shape}.")
+    text = _text(cells) if cells.dtype.kind == "S" else cells.astype(str)
+    distinct, index = np.unique(np.broadcast_to(text, rows), return_inverse=True)
+    is_blank = np.isin(np.strings.lower(distinct := np.strings.strip(distinct)), (*MISSING, "<na>", "nat"))
+    spelt = [cell.removesuffix(".0") if cell.removesuffix(".0").lstrip("-").isdigit() else cell for cell in distinct]
+    if cells.dtype.kind == "f" and (np.abs(cells.astype(np.float64)) > MAX_MAGNITUDE).any():
+        raise InputError(f"The covariate {name!r} has a number that is infinite or too large.")
+    return np.where(is_blank, "", np.array(spelt, dtype=str))[index]
 
 
 def _rejoined(arrays: list[np.ndarray]) -> np.ndarray:
@@ -329,11 +439,14 @@ def _check_readout(x: np.ndarray, columns: tuple[str, ...] | None) -> None:
     if x.dtype.kind != "f" or not x.size or (float(x.min()) >= -MAX_MAGNITUDE and float(x.max()) <= MAX_MAGNITUDE):
         return
     bad = ~(np.abs(x) <= min(MAX_MAGNITUDE, float(np.finfo(x.dtype).max)))
+    if x.ndim == 2 and not (bad := bad & np.isfinite(x)).any():
+        return
     index = tuple(map(int, np.unravel_index(bad.argmax(), x.shape)))
     column = f"pixel {index[1:3]}" if x.ndim == 4 else f"column {columns[index[1]] if columns else index[1]!r}"
+    rule = "Pictures must be finite and" if x.ndim == 4 else "Readouts must be"
     raise InputError(
         f"x has {'NaN' if np.isnan(x[index]) else x[index]} at row {index[0]}, {column}, counting from 0 "
-        f"({bad.sum():,} such in all). Readouts must be finite and below {MAX_MAGNITUDE:g} in size."
+        f"({bad.sum():,} such in all). {rule} below {MAX_MAGNITUDE:g} in size."
     )
 
 

@@ -9,6 +9,7 @@ import numpy as np
 
 from biols.dataset import check_names, name_key
 from biols.errors import InputError, listed, suggestion
+from biols.files.marks import gap_marked_by
 
 Frame = dict[str, Any]
 """Each column's cells under its name. One number stands for a whole column."""
@@ -58,9 +59,14 @@ def stacked(frame: Frame, what: str, *, rows: int = 1) -> np.ndarray:
     return np.stack([np.broadcast_to(cells, rows) for cells in columns.values()], axis=1)
 
 
-def by_position(frame: Frame, what: str, *, rows: int = 1) -> np.ndarray:
-    """The numbers of a frame that `is_numbered`."""
-    return stacked({name: frame[name] for name in sorted(frame, key=int)}, what, rows=rows)
+def by_position(frame: Frame) -> Frame:
+    """A frame that `is_numbered`, in the order of its numbers."""
+    return {name: frame[name] for name in sorted(frame, key=int)}
+
+
+def readings(frame: Frame) -> np.ndarray:
+    """A readout's `(n, columns)` numbers, in which text such as `<LOD` has become the gap that it marks."""
+    return stacked({name: _with_gaps(cells, f"x[{name!r}]") for name, cells in frame.items()}, "x")
 
 
 def respelt(frame: Frame, known: Sequence[str]) -> Frame:
@@ -87,8 +93,8 @@ def readout_by_name(given: Any, columns: Sequence[str] | None) -> Any:
     if frame is None:
         return given
     if is_numbered(frame, columns or ()):
-        return by_position(frame, "x")
-    return stacked(picked(frame, columns) if columns else frame, "x")
+        return readings(by_position(frame))
+    return readings(picked(frame, columns) if columns else frame)
 
 
 def values_by_name(given: Any, names: Sequence[str], what: str = "values", *, rows: int = 1) -> Any:
@@ -97,7 +103,7 @@ def values_by_name(given: Any, names: Sequence[str], what: str = "values", *, ro
     if frame is None:
         return given
     if is_numbered(frame, names):
-        return by_position(frame, what, rows=rows)
+        return stacked(by_position(frame), what, rows=rows)
     variables, named = Names(names), {}
     for label, cells in frame.items():
         name = variables.find(label) or variable_set_by(label, variables)
@@ -142,6 +148,26 @@ def _series_items(series: Any, known: Names) -> list[tuple[Any, Any]] | None:
     if has_name and (known.find(series.name) or not any(isinstance(label, str) for label in index)):
         return [(series.name, series)]
     return list(series.items()) if index != list(range(len(index))) else None
+
+
+def _with_gaps(cells: Any, what: str) -> Any:
+    if hasattr(cells, "detach"):
+        return cells
+    try:
+        array = np.asarray(cells)
+    except ValueError:
+        return cells  # `_numbers` says what is wrong
+    if array.dtype.kind not in "OU":
+        return array
+    with suppress(TypeError, ValueError):
+        return array.astype(np.float64)
+    numbers = np.empty(array.shape)
+    for row, cell in enumerate(map(str, array.ravel())):
+        number = gap_marked_by(cell) if (number := _number(cell)) is None else number
+        if number is None:
+            raise InputError(f"{what} must hold numbers only, or marks such as NA and <LOD: row {row} has {cell!r}.")
+        numbers.flat[row] = number
+    return numbers
 
 
 def _numbers(cells: Any, what: str) -> np.ndarray:

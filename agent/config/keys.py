@@ -4,6 +4,7 @@ from typing import Annotated, Any, Literal
 
 from pydantic import AfterValidator, Field, JsonValue, NonNegativeFloat, NonNegativeInt, PositiveFloat
 
+from biols.dataset import name_key
 from biols.environments import EnvironmentSettings
 from biols.settings import PosteriorSettings, PriorSettings, Settings
 
@@ -14,6 +15,13 @@ def _ascending(ends: tuple[float, ...]) -> tuple[float, ...]:
     if len(ends) != 2 or ends[0] >= ends[1]:
         raise ValueError(f"a range is [low, high] with low below high, not {list(ends)}")
     return ends
+
+
+def _distinct(names: tuple[str, ...]) -> tuple[str, ...]:
+    keys = list(map(name_key, names))
+    if "" in keys or len(set(keys)) < len(keys):
+        raise ValueError(f"each name must be given once, and none may be blank, unlike in {list(names)}")
+    return names
 
 
 Range = Annotated[tuple[float, ...], AfterValidator(_ascending)]
@@ -47,6 +55,7 @@ class AcquisitionSettings(Settings):
 class DataSettings(Settings):
     readout: tuple[str, ...] = ()
     ignore: tuple[str, ...] = ()
+    covariates: Annotated[tuple[str, ...], AfterValidator(_distinct)] = ()
 
 
 class TrackingSettings(Settings):

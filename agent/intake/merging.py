@@ -4,11 +4,11 @@ from dataclasses import replace
 
 import numpy as np
 
-from biols.agent.intake.likeness import Gaps, Pairs, Profile, indices, probe_columns, resemble
+from biols.agent.intake.likeness import Differences, Pairs, Profile, indices, probe_columns, resemble
 from biols.agent.intake.rounding import Numbers
 from biols.agent.intake.twins import Twins, edited_rows
 from biols.agent.store.columns import Columns, only
-from biols.dataset import Dataset
+from biols.dataset import Dataset, as_numbers, name_key
 from biols.errors import InputError
 
 
@@ -16,11 +16,13 @@ def combine(held: Dataset, rows: Dataset, columns: Columns, *, asked: bool) -> t
     """The held rows with corrections made and new rows added, and the number of corrections."""
     new, old = _profiles(rows, held, columns)
     twins = Twins.of(new, old)
-    pairs, whole = twins.pairs, rows
+    pairs, held = twins.pairs, columns.named(held).taking_covariates(columns.covariates)
+    whole = rows = _keeping_covariates(rows, held, pairs)
     gains_pairs = (rows.pair != "").any() and (held.pair == "").all()
-    held, rows = _in_common(columns.named(held), rows)
+    held, rows = _in_common(held, rows)
     corrections = _corrections(rows, held, pairs)
     _refuse_ambiguous(new, old, twins, corrections, asked=asked)
+    _refuse_fragments(new.rows, old.rows, corrections)
     if len(pairs) == len(held) and (whole.x.size > rows.x.size or (gains_pairs and len(rows) == len(held))):
         return whole, len(held)
 
@@ -39,7 +41,8 @@ def is_same(held: Dataset, rows: Dataset, columns: Columns) -> bool:
     new, old = _profiles(rows, held, columns)
     pairs = Twins.of(new, old).pairs
     is_equal = len(pairs) == len(held) and not _corrections(new.rows, old.rows, pairs)
-    return is_equal or sorted(new.prints) == sorted(old.prints)
+    ours, theirs = (sorted(zip(side.prints, side.rows.covariates.tolist(), strict=True)) for side in (new, old))
+    return is_equal or ours == theirs
 
 
 def _profiles(rows: Dataset, held: Dataset, columns: Columns) -> tuple[Profile, Profile]:
@@ -61,11 +64,35 @@ def _corrections(new: Dataset, held: Dataset, pairs: Pairs) -> Pairs:
     """The pairs that differ by more than rounding. Set values count as rounded only beside a rounded readout."""
     rows, at = indices(pairs)
     ours, theirs = Numbers.of_readout(new.x), Numbers.of_readout(held.x)
-    x, values = Gaps.of(ours, rows, theirs, at), Gaps.of(Numbers(new.values), rows, Numbers(held.values), at)
+    x = Differences.of(ours, rows, theirs, at)
+    values = Differences.of(Numbers(new.values), rows, Numbers(held.values), at)
     is_rounded = (x.beyond_floats & ~x.beyond_new_digits).any()
     changed = x.beyond_new_digits | (values.beyond_new_digits if is_rounded else values.beyond_floats)
-    changed |= (new.targets[rows] != held.targets[at]).any(axis=1)
+    changed |= x.in_gaps | values.in_gaps | (new.targets[rows] != held.targets[at]).any(axis=1)
+    for cells, told in zip(new.covariates.T, held.with_covariates(new.covariate_names).covariates.T, strict=True):
+        changed |= _covariate_differs(cells, rows, told, at) & (cells[rows] != "")
     return dict(zip(rows[changed].tolist(), at[changed].tolist(), strict=True))
+
+
+def _covariate_differs(cells: np.ndarray, rows: np.ndarray, told: np.ndarray, at: np.ndarray) -> np.ndarray:
+    ours, theirs = as_numbers(cells), as_numbers(told)
+    if ours is None or theirs is None:
+        paired = zip(cells[rows].tolist(), told[at].tolist(), strict=True)
+        return np.array([name_key(cell) != name_key(old) for cell, old in paired], dtype=bool)
+    if (np.nan_to_num(ours) % 1 == 0).all():  # whole numbers, as of a plate, are exact
+        return ours[rows] != theirs[at]
+    found = Differences.of(Numbers(ours[:, None]), rows, Numbers(theirs[:, None]), at)
+    return found.in_gaps | found.beyond_new_digits
+
+
+def _refuse_fragments(new: Dataset, held: Dataset, corrections: Pairs) -> None:
+    """A correction replaces its row, so one that holds only the cells that were gaps would lose all the others."""
+    rows, at = indices(corrections)
+    if held.has_gaps and (apart := ~(np.isfinite(new.x[rows]) & np.isfinite(held.x[at])).any(axis=1)).any():
+        raise InputError(
+            f"Sample {str(new.sample[rows[apart][0]])!r} has numbers only where {str(held.experiment[0])!r} has gaps. "
+            "A correction replaces the whole row, so give it with the numbers that were told before."
+        )
 
 
 def _refuse_ambiguous(new: Profile, held: Profile, twins: Twins, corrections: Pairs, *, asked: bool) -> None:
@@ -89,6 +116,17 @@ def _refuse_ambiguous(new: Profile, held: Profile, twins: Twins, corrections: Pa
             f"ids say whether they are corrections. To replace {id!r}, withdraw it and tell all its rows. "
             "If they are a new measurement, give them another experiment label."
         )
+
+
+def _keeping_covariates(rows: Dataset, held: Dataset, pairs: Pairs) -> Dataset:
+    """A covariate that is blank or absent in a row that is told again stays as it was."""
+    given = set(map(name_key, rows.covariate_names))
+    names = (*rows.covariate_names, *(name for name in held.covariate_names if name_key(name) not in given))
+    cells, told = (side.with_covariates(names).covariates for side in (rows, held))
+    ours, theirs = indices(pairs)
+    earlier = np.full(cells.shape, "", dtype=told.dtype)
+    earlier[ours] = told[theirs]
+    return replace(rows, covariates=np.where(cells == "", earlier, cells), covariate_names=names)
 
 
 def _keeping_labels(both: Dataset, corrections: np.ndarray, originals: np.ndarray) -> Dataset:

@@ -44,13 +44,22 @@ class Numbers:
         """`(D,)` deviations, from the deciles so that a stray value does not count."""
         if len(self.cells) < FEW_ROWS:
             return np.abs(self._sample).max(axis=0)
-        low, high = np.quantile(self._sample, [0.1, 0.9], axis=0)
+        is_gap = self._sampled_gaps & ~self._sampled_gaps.all(axis=0)
+        quantile = np.nanquantile if is_gap.any() else np.quantile
+        low, high = quantile(np.where(is_gap, np.nan, self._sample), [0.1, 0.9], axis=0)
         return (high - low) / 2.56
 
     @cached_property
     def _sample(self) -> np.ndarray:
-        rows = int(np.clip(1_000_000 // self.cells.shape[1], FEW_ROWS, 100))
-        return np.nan_to_num(evenly(self.cells, rows).astype(np.float64))
+        return zeroed(self._sampled_rows)
+
+    @cached_property
+    def _sampled_gaps(self) -> np.ndarray:
+        return ~np.isfinite(self._sampled_rows)
+
+    @cached_property
+    def _sampled_rows(self) -> np.ndarray:
+        return evenly(self.cells, int(np.clip(1_000_000 // self.cells.shape[1], FEW_ROWS, 100)))
 
     @cached_property
     def _formats(self) -> tuple[np.ndarray, np.ndarray]:
@@ -65,6 +74,11 @@ class Numbers:
             keeping = (_is_multiple(self._sample, step * unit) & filled).sum(axis=0)
             found[np.where(counts < FEW_ROWS, (keeping == counts).all(), keeping >= 0.9 * counts)] = step
         return found
+
+
+def zeroed(cells: np.ndarray) -> np.ndarray:
+    """As float64, with 0 for each cell that has no number."""
+    return np.nan_to_num(cells.astype(np.float64), copy=False, posinf=0, neginf=0)
 
 
 def _decade(cells: np.ndarray) -> np.ndarray:

@@ -14,8 +14,10 @@ from biols.agent.config.keys import Config, DataSettings
 from biols.agent.store.columns import Columns, chosen
 from biols.dataset import MAX_MAGNITUDE, Dataset, name_key
 from biols.design import Experiment
-from biols.errors import InputError
-from biols.files import naming, read_data, sample_ids
+from biols.errors import InputError, suggestion
+from biols.files import naming, sample_ids
+from biols.files.admission import admitted
+from biols.files.reading import read_rows
 
 FilePath = str | os.PathLike[str]
 Source = tuple[str, Dataset]
@@ -32,23 +34,32 @@ class Layout:
 
 
 def read_files(
-    paths: Sequence[FilePath], config: Config, names: Sequence[str] | None, columns: Columns
+    paths: Sequence[FilePath], config: Config, names: Sequence[str] | None, columns: Columns, *, are_first: bool
 ) -> list[Source]:
-    """Without `names`, the variables are those that any of the files sets, or else their readout columns."""
+    """Without `names`, the variables are those that any of the files sets, or else their readout columns.
+
+    A campaign's first files must have every covariate between them, so that a misspelt one shows.
+    """
     if isinstance(paths, str | os.PathLike) or not paths:
         raise InputError(f"Give a list of one or more data files, not {paths!r}.")
     sources: list[Source] = []
     for path in map(Path, paths):
         data = _read(path, config.data, names, columns)
-        columns = columns if columns.told else Columns(data.columns or ())
+        columns = columns if columns.told else replace(columns, told=data.columns or ())
         sources.append((str(path), data))
+    found = {name_key(name) for _, data in sources for name in data.covariate_names}
+    if are_first and (absent := [name for name in config.data.covariates if name_key(name) not in found]):
+        raise InputError(
+            f"{sources[0][0]}: There is no column {absent[0]!r}, which data.covariates names. "
+            "Correct the name, or add the column, empty where it is not known."
+        )
     if names is None:
         declaring = [data for _, data in sources if data.names != data.columns or data.targets.any()]
         spellings: dict[str, str] = {}
         for name in (name for data in declaring or [sources[0][1]] for name in data.names):
             spellings.setdefault(name_key(name), name)
         if any(data.names != tuple(spellings.values()) for _, data in sources):
-            return read_files(paths, config, tuple(spellings.values()), columns)
+            return read_files(paths, config, tuple(spellings.values()), columns, are_first=are_first)
     return sources
 
 
@@ -61,11 +72,14 @@ def rows_of(
     label: str | None,
     sheet: Experiment | None,
     header: Sequence[str] | None = None,
+    covariates: Any = None,
 ) -> Dataset:
     """Arrays or frames from Python. They answer the `rows` of the sheet: all by default, if that many are given.
 
     `header` names the columns of a plain array.
     """
+    values, found = _split_covariates(values, layout)
+    found |= _split_covariates(x, layout)[1] | _given_covariates(covariates, layout)
     x, own_header = _readout(x, layout, header)
     if not hasattr(x, "__len__") or not getattr(x, "ndim", 1) or not len(x):
         raise InputError("x must be an array with at least one row.")
@@ -85,36 +99,33 @@ def rows_of(
     data = Dataset.of(x, values, names=layout.names, experiment=labels, sample=samples, columns=own_header)
     if header and data.columns is None and data.x.shape[1:] == (len(header),):
         data = replace(data, columns=tuple(header))
-    data = layout.columns.to_store(data, layout.settings)
+    data = layout.columns.to_store(data.adding_covariates(found), layout.settings)
+    data = admitted(data, layout.columns.in_use(data), layout.settings.covariates, label or "x")
     return replace(data, x=data.x.copy())  # the store keeps it, and the caller may reuse its own
 
 
 def _read(path: Path, settings: DataSettings, names: Sequence[str] | None, columns: Columns) -> Dataset:
-    if path.suffix.lower() == ".npz":
-        data = read_data(path, variables=names)
-    else:
-        used = columns.used or None
-        data = read_data(path, variables=names, columns=used, readout=settings.readout, ignore=settings.ignore)
-        if not columns.dropped or data.columns is None:
-            return data
-        with naming(path):
-            data = _with_dropped(data, path, columns)
     with naming(path):
-        return columns.to_store(data, settings)
+        if path.suffix.lower() == ".npz":
+            data = columns.to_store(read_rows(path, variables=names, covariates=settings.covariates), settings)
+        else:
+            data = read_rows(path, variables=names, columns=columns.used or None, **settings.model_dump())
+            if columns.dropped and data.columns is not None:
+                data = columns.to_store(_with_dropped(data, path, columns), settings)
+        return admitted(data, columns.in_use(data), settings.covariates, str(path))
 
 
 def _with_dropped(data: Dataset, path: Path, columns: Columns) -> Dataset:
-    """Add the dropped columns that this table has in full, so that they can be taken back in."""
+    """Add the dropped columns that this table has readings in, so that they can be taken back in."""
     from biols.files.tables import read_table  # pyarrow is slow to import
 
     used, dropped, found = set(map(name_key, columns.used)), frames.Names(columns.dropped), {}
     table = read_table(path, used.issubset)
-    at = np.searchsorted(table.rows, data.origin["row"])
+    table = table.without(np.flatnonzero(~np.isin(table.rows, data.origin["row"])))
     for column, label in enumerate(table.header):
         if name := dropped.find(label):
-            numerals = table.numerals(column)
-            found[name] = np.where(numerals.ambiguous, np.nan, numerals.values)[at]
-    found = {name: cells for name, cells in found.items() if _is_complete(cells)}
+            with suppress(InputError):
+                found[name] = table.readings(column)
     return replace(data, x=np.column_stack([data.x, *found.values()]), columns=(*columns.used, *found))
 
 
@@ -123,7 +134,9 @@ def _readout(x: Any, layout: Layout, header: Sequence[str] | None) -> tuple[Any,
     columns = layout.columns
     frame = frames.frame_of(x, columns.told)
     if frame is not None and frames.is_numbered(frame, columns.told):
-        x, frame = frames.by_position(frame, "x"), None
+        x, frame = frames.readings(frames.by_position(frame)), None
+    elif frame is None and (cells := _table_of_text(x)) is not None:
+        x = frames.readings({str(index): column for index, column in enumerate(cells.T)})
     if frame is None and columns.dropped and getattr(x, "shape", ())[1:] == (len(header or columns.told),):
         frame = dict(zip(header or columns.told, x.T, strict=True))
     if frame is None:
@@ -133,14 +146,49 @@ def _readout(x: Any, layout: Layout, header: Sequence[str] | None) -> tuple[Any,
     for label in wanted:
         if frames.variable_set_by(label, variables) and label not in columns.told:
             raise InputError(f"x has the column {label!r}, but it is the readout alone. Give that column in values=.")
-    wanted += [name for name in columns.dropped if name in frame and _is_complete(frame[name])]
-    return frames.stacked({name: frame[name] for name in wanted}, "x"), wanted or None
+    wanted += [name for name in columns.dropped if name in frame and _is_readable(frame[name])]
+    return frames.readings({name: frame[name] for name in wanted}), wanted or None
 
 
-def _is_complete(cells: Any) -> bool:
+def _table_of_text(x: Any) -> np.ndarray | None:
+    """Rows in lists or in an array, if they hold anything but numbers, as `<LOD` is."""
+    with suppress(TypeError, ValueError):
+        cells = np.asarray(x) if isinstance(x, list | tuple | np.ndarray) else np.empty(0)
+        return cells if cells.ndim == 2 and cells.dtype.kind in "OU" else None
+    return None
+
+
+def _is_readable(cells: Any) -> bool:
     with suppress(InputError):
-        return bool((np.abs(frames.stacked({"": cells}, "x").astype(np.float64)) <= MAX_MAGNITUDE).all())
+        numbers = frames.readings({"": cells}).astype(np.float64)
+        return bool((np.abs(numbers[np.isfinite(numbers)]) <= MAX_MAGNITUDE).all())
     return False
+
+
+def _split_covariates(given: Any, layout: Layout) -> tuple[Any, frames.Frame]:
+    """A frame without the columns that `data.covariates` names, and those columns."""
+    names = layout.settings.covariates
+    frame = frames.frame_of(given, [*names, *layout.names, *layout.columns.told]) if names else None
+    if frame is None:
+        return given, {}
+    frame = frames.respelt(frame, names)
+    found = {name: frame.pop(name) for name in names if name in frame}
+    return frame if found else given, found
+
+
+def _given_covariates(given: Any, layout: Layout) -> frames.Frame:
+    if given is None:
+        return {}
+    names = layout.settings.covariates
+    frame = frames.frame_of(given, names)
+    if frame is None:
+        raise InputError(f"covariates must be a data frame or a mapping, not {type(given).__name__}.")
+    frame = frames.respelt(frame, names)
+    for label in frame:
+        if label not in names:
+            hint = suggestion(label, names) if names else "Set that key first."
+            raise InputError(f"covariates has {label!r}, which data.covariates does not name. {hint}")
+    return frame
 
 
 def _row_numbers(rows: Sequence[int] | None, sheet: Experiment) -> np.ndarray:

@@ -7,13 +7,13 @@ from typing import Self
 
 import numpy as np
 
-from biols.agent.intake.likeness import Gaps, Pairs, Profile, set_alike
+from biols.agent.intake.likeness import Differences, Pairs, Profile, set_alike
 
 
 @dataclass(frozen=True)
 class Twins:
     by_numbers: Pairs
-    """The readout is the same, up to rounding. The set values may have been corrected."""
+    """The readout is the same, up to rounding and gaps. The set values may have been corrected."""
     by_id: Pairs
     ids_hold: bool
     """The ids say which of the other rows are new: both sides have them, and they were not dealt out anew."""
@@ -76,7 +76,7 @@ def _rounded(new: Profile, rows: list[int], held: Profile, exact: Pairs) -> tupl
     near = zip(*(side.tolist() for side in new.sketch.near(held.sketch)), strict=True)
     likely = [(row, at) for row, at in dict.fromkeys([*equal.items(), *near]) if row in free_rows and at in free_held]
     ours, theirs = np.array(likely, dtype=np.int64).reshape(-1, 2).T
-    agreeing = ~Gaps.of(new.x, ours, held.x, theirs).beyond_digits
+    agreeing = ~Differences.of(new.x, ours, held.x, theirs).beyond_digits
     alike = set_alike(new, ours, held, theirs)
     same: Pairs = {}
     reset: Pairs = {}
@@ -95,8 +95,8 @@ def _rounded(new: Profile, rows: list[int], held: Profile, exact: Pairs) -> tupl
 
 def _is_singular(new: Profile, row: int, held: Profile) -> bool:
     """Whether this readout alone proves a twin. A blank or saturated one comes about under many set values."""
-    has_pattern = new.rows.x.ndim == 2 and np.ptp(new.sketch.cells[row]) > 0
-    return bool(has_pattern) and _surely_more(1, new.chance_pairs(held))
+    has_pattern = new.rows.x.ndim == 2 and len(set(new.sketch.cells[row, ~new.sketch.is_gap[row]])) > 1
+    return has_pattern and _surely_more(1, new.chance_pairs(held))
 
 
 def _surely_more(found: int, by_chance: float) -> bool:

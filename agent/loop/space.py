@@ -45,8 +45,8 @@ def limits_of(values: np.ndarray, observed: np.ndarray | None) -> tuple[Limits, 
     for index, column in enumerate(values.T):
         seen = column[~np.isnan(column)]
         if not seen.size and observed is not None:
-            seen = observed[:, index]
-        elif not seen.size:
+            seen = observed[np.isfinite(observed[:, index]), index]
+        if not seen.size:
             seen = every_value if every_value.size else np.array([-1, 1])
         limits.append(Limits(float(seen.min()), float(seen.max())))
     return tuple(limits)

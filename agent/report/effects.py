@@ -32,7 +32,7 @@ def latent_effects(posterior: Posterior, sample: Dataset) -> list[Effect]:
     z = posterior.latents(sample.x)
     usual, (low, high) = np.median(z, axis=0), np.quantile(z, [0.02, 0.98], axis=0)
     is_picture = sample.x.ndim == 4
-    exposure = thumbnails.Exposure.of(sample.x)
+    exposure = thumbnails.Exposure.of(sample.x) if is_picture else None
     spread = np.ones(1) if is_picture else column_spread(sample.x)
     effects = []
     for index, verdict in enumerate(posterior.verdicts):
@@ -42,7 +42,7 @@ def latent_effects(posterior: Posterior, sample: Dataset) -> list[Effect]:
         swept[:, index] = _round_steps(low[index], high[index])
         readouts = posterior.decode(swept).reshape(_FRAMES, *sample.x.shape[1:])
         change = readouts[-1] - readouts[0]
-        if is_picture:
+        if exposure is not None:
             shown, frames, largest = thumbnails.picture_change(change), list(map(exposure.show, readouts)), []
         else:
             shown, frames = _strip(change / spread), []
@@ -53,8 +53,9 @@ def latent_effects(posterior: Posterior, sample: Dataset) -> list[Effect]:
 
 
 def column_spread(x: np.ndarray) -> np.ndarray:
-    """Infinite for a constant column, so that dividing by it hides the column."""
-    return np.where(x.max(0) > x.min(0), x.std(0, dtype=np.float64), np.inf)
+    """Of the measured cells. Infinite for a column that is constant or has none, so that dividing by it hides it."""
+    measured = np.ma.masked_invalid(x.astype(np.float64))
+    return np.where(np.ma.filled(measured.max(0) > measured.min(0), False), measured.std(0).data, np.inf)
 
 
 def _round_steps(low: float, high: float) -> np.ndarray:

@@ -1,11 +1,13 @@
 """The page: what goes on it, and writing it beside the graph's files."""
 
 import logging
+from dataclasses import replace
 from datetime import datetime
 from typing import TYPE_CHECKING, Any
 
 import jinja2
 import numpy as np
+import torch
 
 from biols.agent.loop.stopping import CampaignFinished
 from biols.agent.report import style
@@ -18,9 +20,13 @@ from biols.agent.report.predictions import predicted_pictures, predicted_vectors
 from biols.agent.results import wording
 from biols.agent.results.tables import RULED_OUT, SETTLED
 from biols.agent.store.folder import REPORT
-from biols.dataset import Dataset, evenly
+from biols.dataset import Dataset, evenly, numbered
 from biols.files import atomic_write
 from biols.inference import Posterior
+from biols.inference.data.covariates import adjusted
+from biols.inference.data.rows import as_tensor
+from biols.inference.devices import threads_for
+from biols.inference.gaps import complete
 
 if TYPE_CHECKING:
     from biols.agent import Campaign
@@ -84,6 +90,7 @@ def _readout_views(posterior: Posterior, data: Dataset) -> dict[str, Any]:
         return {}
     if posterior.left_out:
         data = data.take(np.delete(np.arange(len(data)), posterior.left_out))
+    data = _less_covariates(data)
     sample = data.take(evenly(np.arange(len(data)), int(np.clip(_SAMPLED_NUMBERS // data.x[0].size, 8, _SAMPLED_ROWS))))
     views: dict[str, Any] = {"readout_shape": data.x.shape[1:]}
     if not posterior.readout.direct:
@@ -91,6 +98,20 @@ def _readout_views(posterior: Posterior, data: Dataset) -> dict[str, Any]:
     if data.x.ndim == 4:
         return views | {"trios": predicted_pictures(posterior, data, sample)}
     return views | {"scatter": list(map(style.svg, predicted_vectors(posterior, data, sample)))}
+
+
+def _less_covariates(data: Dataset) -> Dataset:
+    """The rows as the model saw them, and so as it predicts them. Gaps stay gaps."""
+    covariates = data.covariate_design()
+    if not covariates.size:
+        return data
+    arrays = (data.x, data.values, data.targets, numbered(data.experiment))
+    x, values, targets, experiment = (as_tensor(array, torch.device("cpu")) for array in arrays)
+    with threads_for(len(data.names), data.x.size):
+        if data.has_gaps:
+            x = complete(x, values, targets, experiment, columns=data.observed_columns(), seed=0).x
+        readout = adjusted(x, torch.from_numpy(covariates), values, targets).numpy()
+    return replace(data, x=np.where(np.isfinite(data.x), readout, data.x) if data.has_gaps else readout)
 
 
 def _next_experiments(campaign: "Campaign") -> dict[str, Any]:

@@ -28,18 +28,21 @@ class PictureTrio:
 
 
 def predicted_vectors(posterior: Posterior, data: Dataset, sample: Dataset) -> list[Figure]:
-    """A panel for each of the latest experiments, with a point for each row and column."""
-    centre, spread = sample.x.mean(0, dtype=np.float64), column_spread(sample.x)
+    """A panel for each of the latest experiments, with a point for each measured cell."""
+    centre, spread = np.ma.masked_invalid(sample.x.astype(np.float64)).mean(0).filled(0), column_spread(sample.x)
     varies = np.isfinite(spread)
     latest, figures = _latest(data, _PANELS), []
     for experiment, label in zip(latest, distinct_labels(latest), strict=True):
         count = int(np.clip(_DRAWN_NUMBERS // (_DRAWS * len(centre)), 1, _ROWS))
         rows = data.take(evenly(np.flatnonzero(data.experiment == experiment), count))
-        draws = ((_draws(posterior, rows, _DRAWS) - centre) / spread)[..., varies]
-        observed = ((rows.x - centre) / spread)[:, varies]
+        shown = np.isfinite(rows.x) & varies
+        if not shown.any():
+            continue
+        draws = ((_draws(posterior, rows, _DRAWS) - centre) / spread)[:, shown]
+        observed = ((np.where(shown, rows.x, 0) - centre) / spread)[shown]
         draws.sort(axis=0)
         covered = ((draws[1] <= observed) & (observed <= draws[-2])).mean()
-        points = np.stack([draws.mean(0).ravel(), observed.ravel()])
+        points = np.stack([draws.mean(0), observed])
         points = np.random.default_rng(0).permutation(points, axis=1)[:, :_POINTS]
         ends = (points.min() - 0.2, points.max() + 0.2)
         figure, axes = style.panel()

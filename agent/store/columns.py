@@ -1,12 +1,14 @@
-"""Which readout columns are in use. `[data]` may leave out some that were told, and the store keeps those too."""
+"""Which columns are in use. `[data]` may leave out some that were told, and the store keeps those too."""
 
 import logging
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Self
 
+import numpy as np
+
 from biols.agent.config.keys import DataSettings
-from biols.dataset import Dataset, name_fits, name_key
+from biols.dataset import Dataset, as_numbers, name_fits, name_key
 from biols.errors import InputError, listed, suggestion
 
 log = logging.getLogger(__name__)
@@ -17,11 +19,13 @@ class Columns:
     told: tuple[str, ...] = ()
     """Those that any experiment in use has; none until rows with named columns are told."""
     dropped: tuple[str, ...] = ()
+    covariates: tuple[str, ...] = ()
+    """One that was told as a readout column is also among the dropped."""
 
     @classmethod
     def of(cls, told: Sequence[str], settings: DataSettings) -> Self:
         kept = set(chosen(told, settings))
-        return cls(tuple(told), tuple(column for column in told if column not in kept))
+        return cls(tuple(told), tuple(column for column in told if column not in kept), settings.covariates)
 
     @property
     def used(self) -> tuple[str, ...]:
@@ -45,34 +49,46 @@ class Columns:
     def in_use(self, rows: Dataset) -> Dataset:
         """The rows as the model sees them. Rows with another readout are left as they are."""
         if not self.told or (not self.dropped and rows.columns in (None, self.told)):
-            return rows
-        rows = self.named(rows)
+            return rows.with_covariates(self.covariates)
+        rows = self.named(rows).taking_covariates(self.covariates).with_covariates(self.covariates)
         return rows if rows.columns is None or self.lacking(rows) else only(rows, self.used)
 
     def to_store(self, rows: Dataset, settings: DataSettings) -> Dataset:
         """New rows with the columns in use, and with those of the dropped ones that they have."""
-        rows = self.named(rows)
+        rows = self.named(rows).taking_covariates(self.covariates)
         if rows.columns is None or rows.x.ndim != 2:
             return rows
-        wanted = chosen(rows.columns, settings)
+        rows = self._with_told_covariates(rows)
+        header = rows.columns or ()
+        wanted = chosen(header, settings)
         if not self.told:
             return only(rows, wanted)
-        told, present = set(map(name_key, self.told)), set(map(name_key, rows.columns))
+        told, present = set(map(name_key, self.told)), set(map(name_key, header))
         extra = [column for column in wanted if name_key(column) not in told]
         if different := self.lacking(rows) + extra:
             raise InputError(f"The readout columns differ from the campaign's in {different[:10]}.")
         return only(rows, [column for column in self.told if name_key(column) in present])
 
+    def _with_told_covariates(self, rows: Dataset) -> Dataset:
+        """A covariate that was once a readout column is stored as one too, so that it can become one again."""
+        absent = set(map(name_key, self.dropped)).difference(map(name_key, rows.columns or ()))
+        for name, cells in zip(rows.covariate_names, rows.covariates.T, strict=True):
+            if name_key(name) in absent and (numbers := as_numbers(cells)) is not None:
+                rows = replace(rows, x=np.column_stack([rows.x, numbers]), columns=(*(rows.columns or ()), name))
+        return rows
+
 
 def chosen(columns: Sequence[str], settings: DataSettings) -> Sequence[str]:
-    """The columns that `data.readout` and `data.ignore` leave."""
-    if not columns or not (settings.readout or settings.ignore):
+    """The readout columns that `[data]` leaves."""
+    if not columns or not (settings.readout or settings.ignore or settings.covariates):
         return columns
+    covariates = set(map(name_key, settings.covariates))
     wanted = [column for column in columns if not settings.readout or name_fits(column, settings.readout)]
-    if kept := [column for column in wanted if not name_fits(column, settings.ignore)]:
+    heeded = [column for column in wanted if not name_fits(column, settings.ignore)]
+    if kept := [column for column in heeded if name_key(column) not in covariates]:
         return kept
-    key, patterns = ("ignore", settings.ignore) if wanted else ("readout", settings.readout)
-    raise InputError(f"data.{key} = {list(patterns)} leaves none of the readout: {listed(columns)}.")
+    key = "covariates" if heeded else "ignore" if wanted else "readout"
+    raise InputError(f"data.{key} = {list(getattr(settings, key))} leaves none of the readout: {listed(columns)}.")
 
 
 def only(rows: Dataset, columns: Sequence[str]) -> Dataset:
@@ -96,7 +112,7 @@ def explain_change(old: DataSettings, new: DataSettings, told: Sequence[str]) ->
         )
     for pattern in unmatched(new.ignore, old.ignore):
         log.warning("%r is none of the told readout columns, so only later files are read without it.", pattern)
-    for pattern in unmatched(old.ignore, new.ignore):
+    for pattern in unmatched(old.ignore, (*new.ignore, *new.covariates)):
         log.warning("%r does not come back: it was left out when the files were read. %s", pattern, advice)
     if old.readout and not new.readout:
         log.warning("Columns that data.readout left out when the files were read do not come back. %s", advice)

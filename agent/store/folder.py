@@ -156,6 +156,8 @@ class Store:
     def add_rows(self, data: Dataset) -> str:
         """Keep rows as an `.npz` data file, which `biols fit` can also read. Nobody may change `data` afterwards."""
         arrays: dict[str, Any] = {key: array for key in KEYS if (array := getattr(data, key)) is not None}
+        if not data.covariate_names:
+            del arrays["covariates"], arrays["covariate_names"]
         name = self._add("data", lambda file: np.savez(file, **arrays), ".npz")
         self._rows[name] = by_experiment(Dataset.of(**arrays))
         return name
@@ -172,7 +174,7 @@ class Store:
 
         A writer gets the store's own arrays, and must not change them.
         """
-        columns = Columns(self.columns(record), record.dropped)
+        columns = Columns(self.columns(record), record.dropped, record.covariates)
         parts = [self._rows_in_use(told, columns) for told in record.told] or [Dataset.empty(record.names)]
         return self._pile.join(parts) if self._lock.is_locked else Dataset.concatenate(parts)
 

@@ -86,6 +86,8 @@ class Record(Stored):
     """The declared limits are a plug-in's safe range."""
     dropped: tuple[str, ...] = ()
     """Readout columns that were told, and that `[data]` now leaves out."""
+    covariates: tuple[str, ...] = ()
+    """Those that the rows in use are given."""
     experiments: tuple[ExperimentRecord, ...] = ()
     rounds: tuple[Round, ...] = ()
     owed: Update | None = None

@@ -72,15 +72,17 @@ def _likely_groups(readings: Readings, groupings: Sequence[np.ndarray], allowed:
     likely = [spans[:, np.isin(spans[1], np.flatnonzero(readings.labelled)[:_MOST_LABELLED])]]
 
     start, end = np.tile(spans, 2)
-    divisor = np.where(np.arange(len(end)) < spans.shape[1], 1, end - start)  # sums, and then means
+    is_sum = np.arange(len(end)) < spans.shape[1]  # the others are means
     chance = np.ones(len(end))
     for column in readings.columns():
         known, step = np.nan_to_num(column), _step(column)
         sums, shown = np.append(0, known.cumsum()), _last_digit(column, zero=step)[end]
+        counts = np.append(0, (~np.isnan(column)).cumsum())
+        divisor = np.where(is_sum, 1, counts[end] - counts[start])
         miss = np.abs(column[end] - (sums[end] - sums[start]) / divisor)
         kept = ~(miss > _rounding(column[end], shown) + step * np.sqrt(end - start) / divisor)
-        start, end, divisor = start[kept], end[kept], divisor[kept]
-        chance = chance[kept] * _by_accident(miss[kept], shown[kept], known.std())
+        start, end, is_sum = start[kept], end[kept], is_sum[kept]
+        chance = chance[kept] * _by_accident(miss[kept], shown[kept], _spread(column))
         if not len(end):
             break
     likely.append(np.stack([start, end])[:, chance <= allowed[end]])
@@ -91,36 +93,45 @@ def _statistics_beside(readings: Readings, group: np.ndarray, rows: np.ndarray, 
     """The first of `rows`, for as long as each is a statistic of the group, if one of them is surely so."""
     labelled = readings.labelled[rows]
     agrees, chance = np.ones((len(rows), 1), dtype=bool), np.ones((len(rows), 1))  # by row and statistic
+    is_telling = np.zeros(1, dtype=bool)
     is_copy = np.ones((len(rows), len(group)), dtype=bool)
     first = None
     for column in readings.columns():
-        numbers, cells = column[group], column[rows, None]
+        every, cells = column[group], column[rows, None]
+        numbers = every[~np.isnan(every)]  # a spreadsheet's statistics pass over gaps
+        if len(numbers) < 2:
+            continue
         step = _step(numbers)
         statistics, steps_off, is_telling = _statistics(numbers)
         shown, miss = _last_digit(cells, zero=step), np.abs(cells - statistics)
         agrees = agrees & (np.isnan(cells) | (miss <= _rounding(cells, shown) + step * steps_off))
         if not agrees[0].any() and not labelled[0]:
             return rows[:0]
-        is_copy &= numbers == cells
-        if first is not None and _follows(numbers, first):
+        is_copy &= (every == cells) | np.isnan(every) | np.isnan(cells)
+        if first is not None and _follows(every, first):
             continue
-        first = numbers if first is None and numbers.std() else first
-        ties = (np.sum(np.abs(numbers - cells) <= shown / 2, axis=1, keepdims=True) - 1) / len(group)
+        first = every if first is None and numbers.std() else first
+        ties = (np.sum(np.abs(numbers - cells) <= shown / 2, axis=1, keepdims=True) - 1) / len(numbers)
         chance = chance * np.maximum(_by_accident(miss, shown, numbers.std()), ties)
 
     cells = np.stack([column[rows] for column in readings.columns()], axis=1)
-    is_flat = (cells == cells[:, :1]).all(axis=1) & (readings.width > 1)  # as a reference of all 0 or all 1 is
+    is_level = np.fmin.reduce(cells, axis=1) == np.fmax.reduce(cells, axis=1)
+    is_flat = is_level & (readings.width > 1)  # as a reference of all 0 or all 1 is
     is_rare = (agrees & is_telling & (chance <= allowed[rows, None])).any(axis=1)
-    is_statistic = agrees.any(axis=1)
+    is_statistic = agrees.any(axis=1) & is_telling.any()
     is_sure = (is_rare & ~is_flat & ~is_copy.any(axis=1)) | (labelled & is_statistic & ~np.isnan(cells).all(axis=1))
     is_likely = (agrees & (chance <= _CHANCE_IF_EXPECTED)).any(axis=1) | (is_statistic & readings.stands_out[rows])
-    is_count = (cells == len(group)).all(axis=1)
+    is_count = (cells == [np.count_nonzero(~np.isnan(column[group])) for column in readings.columns()]).all(axis=1)
     goes_on = np.logical_and.accumulate(labelled | is_likely | is_count)
     return rows[goes_on & is_statistic] if (goes_on & is_sure).any() else rows[:0]
 
 
 def _follows(numbers: np.ndarray, other: np.ndarray) -> bool:
     """A linear function of another column, up to rounding, agrees whenever that one does and so proves nothing more."""
+    both = ~np.isnan(numbers + other)
+    if both.sum() < 2:
+        return False
+    numbers, other = numbers[both], other[both]
     slope = np.cov(numbers, other)[0, 1] / other.var(ddof=1)
     return bool((numbers - slope * other).std() <= (_step(numbers) + abs(slope) * _step(other)) / 2)
 
@@ -157,6 +168,11 @@ def _step(numbers: np.ndarray) -> float:
     """What a column was rounded to."""
     places = _last_digit(evenly(numbers, 100), zero=np.nan)
     return float(np.nan_to_num(np.fmin.reduce(places)))
+
+
+def _spread(column: np.ndarray) -> float:
+    numbers = column[~np.isnan(column)]
+    return float(numbers.std()) if len(numbers) else 0.0
 
 
 def _rounding(cells: np.ndarray, shown: np.ndarray) -> np.ndarray:

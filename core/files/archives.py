@@ -1,6 +1,7 @@
 """`.npz` files."""
 
 import difflib
+import glob
 import math
 import zipfile
 import zlib
@@ -11,20 +12,27 @@ from pathlib import Path
 import numpy as np
 from numpy.lib import format as npy
 
-from biols.dataset import MAX_NUMBERS, Dataset, check_size, origins
+from biols.dataset import MAX_NUMBERS, Dataset, check_size, name_key, origins
 from biols.errors import InputError
 
 _READ_KEYS = ("x", "values", "targets", "experiment", "pair", "sample", "names", "columns")
-KEYS = (*_READ_KEYS, "origin")
+_COVARIATE_KEYS = ("covariates", "covariate_names")
+KEYS = (*_READ_KEYS, *_COVARIATE_KEYS, "origin")
 """What a campaign's store keeps. The rows of a file that a user gives have that file as their origin."""
 
 
 def read_npz(
-    path: Path, *, variables: Sequence[str] | None, columns: Sequence[str] | None, ignore: Sequence[str]
+    path: Path,
+    *,
+    variables: Sequence[str] | None,
+    columns: Sequence[str] | None,
+    ignore: Sequence[str],
+    covariates: Sequence[str],
 ) -> Dataset:
+    """A covariate is an array of its own name, or a column of `covariates`, or else a column of `x`."""
     try:
         with zipfile.ZipFile(path) as archive:
-            members = _members(archive)
+            members = _members(archive, covariates)
             for key, member in members.items():
                 _check_header(archive, member, key)
             arrays = {key: npy.read_array(archive.open(member), allow_pickle=False) for key, member in members.items()}
@@ -33,25 +41,34 @@ def read_npz(
     except (zipfile.BadZipFile, zlib.error, EOFError, ValueError, RuntimeError) as error:
         raise InputError(f"This is not a readable .npz archive ({error}). Save it with numpy.savez.") from error
 
+    own = {name: arrays[key] for name in covariates for key in arrays if name_key(key) == name_key(name)}
+    arrays = {key: array for key, array in arrays.items() if key in _READ_KEYS + _COVARIATE_KEYS}
     x = arrays.pop("x")
     values = arrays.pop("values") if "values" in arrays else np.full(arrays["targets"].shape, np.nan)
     if variables is not None and "names" not in arrays:
         arrays["names"] = np.array(variables)
     data = Dataset.of(x, values, **arrays)  # type: ignore[arg-type]
-    data = replace(data, origin=origins(path.name, np.arange(len(data)))).ignoring(ignore)
+    wanted = set(map(name_key, covariates)).difference(map(name_key, own))
+    data = data.with_covariates([name for name in data.covariate_names if name_key(name) in wanted])
+    data = data.adding_covariates(own).taking_covariates(covariates)
+    data = replace(data, origin=origins(path.name, np.arange(len(data))))
+    data = data.ignoring([*ignore, *map(glob.escape, covariates)])
     if variables is not None:
         data = data.with_variables(variables)
     return data.with_columns(columns) if columns and data.columns else data
 
 
-def _members(archive: zipfile.ZipFile) -> dict[str, zipfile.ZipInfo]:
+def _members(archive: zipfile.ZipFile, covariates: Sequence[str]) -> dict[str, zipfile.ZipInfo]:
     """The arrays to read. Others may travel in the archive, unless they look like a slip for a known key."""
     found = {member.filename.removesuffix(".npy"): member for member in archive.infolist()}
     members = {key.lower(): member for key, member in found.items() if key.lower() in _READ_KEYS}
     members |= {key: member for key, member in found.items() if key in _READ_KEYS}
     absent = [key for key in _READ_KEYS if key not in members]
-    for key in found:
-        if nearest := difflib.get_close_matches(key.lower(), absent, n=1, cutoff=0.85):
+    named = set(map(name_key, [*covariates, *_COVARIATE_KEYS] if covariates else ()))
+    for key, member in found.items():
+        if name_key(key) in named:
+            members[key.lower()] = member
+        elif nearest := difflib.get_close_matches(key.lower(), absent, n=1, cutoff=0.85):
             raise InputError(f"Unknown array {key!r}. Did you mean {nearest[0]!r}?")
     for key in ("x", "targets" if "targets" in members else "values"):
         if key not in members:

@@ -9,9 +9,9 @@ from unicodedata import normalize
 import numpy as np
 import pyarrow as pa
 
-from biols.dataset import Dataset, check_names, check_size, name_key, narrowed, origins
+from biols.dataset import MISSING, Dataset, check_names, check_size, name_key, narrowed, origins
 from biols.errors import InputError, listed, suggestion
-from biols.files.numerals import MISSING
+from biols.files.admission import NO_READOUT
 from biols.files.roles import DO, Roles, assign_roles
 from biols.files.summaries import labelled_summaries, summary_rows, units_rows
 from biols.files.table import Table
@@ -27,6 +27,7 @@ def read_measurements(
     columns: Sequence[str] | None,
     readout: Sequence[str],
     ignore: Sequence[str],
+    covariates: Sequence[str],
 ) -> Dataset:
     known = set(map(name_key, columns or ()))
 
@@ -34,18 +35,27 @@ def read_measurements(
         wide = sum(map(bool, keys)) > 2  # "Targets, raf" above the table is a note
         return any(map(DO.fullmatch, keys)) or (wide and "targets" in keys) or bool(known and known <= set(keys))
 
-    roles_of = partial(assign_roles, variables=variables or (), columns=columns or (), readout=readout, ignore=ignore)
+    roles_of = partial(
+        assign_roles,
+        variables=variables or (),
+        columns=columns or (),
+        readout=readout,
+        ignore=ignore,
+        covariates=covariates,
+    )
     table, roles, left_out = _measured_rows(read_table(path, is_header), roles_of)
     columns = columns or [table.header[column] for column in roles.readout] or None
     names = _variables(variables, roles, columns)
     values, targets = _interventions(table, roles, names)
     labels = {role: _labels(table, roles, role) for role in ("experiment", "pair", "sample")}
     x = _readout(table, roles, path.parent)
+    found = {table.header[column]: table.covariate(column) for column in roles.covariates}
     _report_left_out(path, table, roles, left_out)
     origin = origins(path.name, table.rows)
     del table  # the cells take more memory than the copy that Dataset.of makes
     pa.default_memory_pool().release_unused()
-    return Dataset.of(x, values, names=names, targets=targets, columns=columns, origin=origin, **labels)
+    data = Dataset.of(x, values, names=names, targets=targets, columns=columns, origin=origin, **labels)
+    return data.adding_covariates(found)
 
 
 def _measured_rows(whole: Table, roles_of: Callable[[Table], Roles]) -> tuple[Table, Roles, dict[str, np.ndarray]]:
@@ -69,10 +79,10 @@ def _measured_rows(whole: Table, roles_of: Callable[[Table], Roles]) -> tuple[Ta
 
 
 def _with_readout(table: Table, roles: Roles, *, but: np.ndarray) -> Table:
-    unmeasured = table.missing_rows(roles.readout or [roles.labels["image"]])
+    unmeasured = table.unmeasured_rows(roles.readout) if roles.readout else table.missing_rows([roles.labels["image"]])
     table = table.without(np.union1d(unmeasured, np.searchsorted(table.rows, but)))
     if not len(table):
-        raise InputError("The readout is empty in every row.")
+        raise InputError(NO_READOUT)
     return table
 
 
@@ -151,10 +161,7 @@ def _readout(table: Table, roles: Roles, folder: Path) -> np.ndarray:
         return read_pictures(table, roles.labels["image"], folder)
     by_column = np.empty((len(roles.readout), len(table)))
     for numbers, column in zip(by_column, roles.readout, strict=True):
-        numbers[:] = table.numbers(column, advice="Correct it, or name the column in data.ignore.")
-        table.refuse(
-            column, np.isnan(numbers), "is a missing value. Fill it, delete the row, or name the column in data.ignore."
-        )
+        numbers[:] = table.readings(column, advice="Correct it, empty it, or name the column in data.ignore.")
     return by_column.T
 
 

@@ -9,9 +9,8 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.csv
 
-from biols.dataset import narrowed
+from biols.dataset import MISSING, narrowed
 
-MISSING = ("", "na", "n/a", "nan", "null", "none", "-", "\N{EN DASH}", "\N{EM DASH}")
 _SPACERS = " \N{NO-BREAK SPACE}\N{NARROW NO-BREAK SPACE}\N{THIN SPACE}'\N{RIGHT SINGLE QUOTATION MARK}"
 _OTHER = {".": ",", ",": "."}
 _SIGN, _EXPONENT = "[-+\N{MINUS SIGN}]?", r"(?:[eE][-+]?\d+)?"

@@ -6,8 +6,8 @@ from pathlib import Path
 
 from biols.dataset import Dataset
 from biols.errors import InputError
+from biols.files.admission import admitted
 from biols.files.archives import read_npz
-from biols.files.samples import check_sample_ids
 
 
 def read_data(
@@ -17,26 +17,41 @@ def read_data(
     columns: Sequence[str] | None = None,
     readout: Sequence[str] = (),
     ignore: Sequence[str] = (),
+    covariates: Sequence[str] = (),
 ) -> Dataset:
     """Read an `.npz` file or a table.
 
     `variables` and `columns` are those that the campaign already has; the result takes their order and spelling.
-    `readout` and `ignore` are the patterns of its `[data]` table. What is left out is logged as a warning.
+    `readout`, `ignore` and `covariates` are the keys of its `[data]` table. What is left out or absent is logged as a
+    warning.
     """
     path = Path(path)
     with naming(path):
-        if path.is_dir():
-            raise InputError("This is a folder. Name the data files in it.")
-        if path.suffix.lower() == ".npz":
-            data = read_npz(path, variables=variables, columns=columns, ignore=ignore)
-        else:
-            from biols.files.measurements import read_measurements  # pyarrow is slow to import
+        data = read_rows(
+            path, variables=variables, columns=columns, readout=readout, ignore=ignore, covariates=covariates
+        )
+        return admitted(data, data, covariates, str(path))
 
-            data = read_measurements(path, variables=variables, columns=columns, readout=readout, ignore=ignore)
-        if not len(data):
-            raise InputError("There are no rows.")
-        check_sample_ids(data)
-    return data
+
+def read_rows(
+    path: Path,
+    *,
+    variables: Sequence[str] | None,
+    columns: Sequence[str] | None = None,
+    readout: Sequence[str] = (),
+    ignore: Sequence[str] = (),
+    covariates: Sequence[str] = (),
+) -> Dataset:
+    """The first half of `read_data`, for a caller who narrows the readout before the rows are `admitted`."""
+    if path.is_dir():
+        raise InputError("This is a folder. Name the data files in it.")
+    if path.suffix.lower() == ".npz":
+        return read_npz(path, variables=variables, columns=columns, ignore=ignore, covariates=covariates)
+    from biols.files.measurements import read_measurements  # pyarrow is slow to import
+
+    return read_measurements(
+        path, variables=variables, columns=columns, readout=readout, ignore=ignore, covariates=covariates
+    )
 
 
 @contextmanager

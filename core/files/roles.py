@@ -24,7 +24,7 @@ _BOOKKEEPING_NAME = re.compile(
 )
 _NUMBER_WITH_UNIT = rf"[^\pL\d]{{0,3}}{NUMBER}\D{{0,12}}"
 _OUTER_COLUMNS = 6
-_CHOOSE = "Name the column in data.readout if it is a measurement, or else in data.ignore."
+_CHOOSE = "Name the column in data.readout if it is a measurement, or else in data.covariates or data.ignore."
 
 
 @dataclass
@@ -35,17 +35,26 @@ class Roles:
     """By the variable's name, as the header spells it."""
     labels: dict[str, int] = field(default_factory=dict)
     readout: list[int] = field(default_factory=list)
+    covariates: list[int] = field(default_factory=list)
     left_out: dict[int, str] = field(default_factory=dict)
     """Columns that the user should hear were not read, and why."""
 
 
 def assign_roles(
-    table: Table, *, variables: Sequence[str], columns: Sequence[str], readout: Sequence[str], ignore: Sequence[str]
+    table: Table,
+    *,
+    variables: Sequence[str],
+    columns: Sequence[str],
+    readout: Sequence[str],
+    ignore: Sequence[str],
+    covariates: Sequence[str],
 ) -> Roles:
     """`columns`, where the campaign has them, fix the readout and its order."""
     keys = [name_key(name) for name in table.header]
     declared, ignored = set(map(name_key, [*columns, *readout])), set(map(name_key, ignore))
-    roles, others = Roles(), []
+    named = set(map(name_key, covariates))
+    roles, others = Roles(covariates=[column for column, key in enumerate(keys) if key in named]), []
+    check_names([table.header[column] for column in roles.covariates], "column")
     for column, (name, key) in enumerate(zip(table.header, keys, strict=True)):
         if key in ignored:
             continue
@@ -53,10 +62,11 @@ def assign_roles(
             _claim(roles.do, name[do.start(1) : do.end(1)].strip(), table, column)
         elif key not in declared and key in LABELS:
             _claim(roles.labels, key, table, column)
-        elif not name_fits(key, ignore):
+        elif key not in named and not name_fits(key, ignore):
             others.append(column)
+    offered = [keys[column] for column in (*others, *roles.covariates)]
     for pattern in readout:
-        if "image" not in roles.labels and not any(name_fits(keys[column], [pattern]) for column in others):
+        if "image" not in roles.labels and not any(name_fits(key, [pattern]) for key in offered):
             raise InputError(f"No column matches {pattern!r} in data.readout. {suggestion(pattern, table.header)}")
 
     observed = set(map(name_key, variables or roles.do))
@@ -119,9 +129,12 @@ def _why_not_readout(table: Table, column: int, *, is_outer: bool) -> str | None
     if not (np.modf(numerals.values)[0] != 0)[np.isfinite(numerals.values)].any():  # one fraction settles the matter
         numerals = table.numerals(column)
     numbers = numerals.values[np.isfinite(numerals.values)]
-    if np.isnan(numerals.values).all() and not numerals.ambiguous.any():
-        if not numerals.unreadable.any():
+    if not numbers.size and not numerals.ambiguous.any():
+        gaps = table.gaps(column)
+        if np.isnan(gaps).all():
             return "empty"
+        if key and not np.isfinite(gaps).any():  # later files may have numbers where this one has only `<LOD`
+            return None
         if not _BOOKKEEPING_NAME.fullmatch(key) and not _ROW_NUMBER_NAME.fullmatch(key):
             if 2 * table.is_unsaved(column).sum() >= numerals.unreadable.sum():
                 table.refuse_unsaved(column)
@@ -171,7 +184,7 @@ def _in_campaign_order(table: Table, found: list[int], columns: Sequence[str]) -
     ordered = [unclaimed.pop(name_key(name), -1) for name in columns]
     extra = [table.header[column] for column in unclaimed.values()]
     if missing := [name for name, column in zip(columns, ordered, strict=True) if column < 0]:
-        instead = f" This file has {extra[:5]} instead." if extra else ""
+        instead = f" This file has {extra[:5]} instead." if extra else " Add them, empty if they were not measured."
         raise InputError(f"The campaign's readout has columns that are missing here: {missing[:5]}.{instead}")
     if extra:
         raise InputError(f"These columns are not in the campaign's readout: {extra[:5]}. Name them in data.ignore.")

@@ -10,6 +10,7 @@ import numpy as np
 
 from biols.dataset import MAX_MAGNITUDE, evenly, name_key
 from biols.files.aggregates import Readings, aggregate_rows
+from biols.files.marks import gap_marked_by
 from biols.files.numerals import is_number, matches
 from biols.files.roles import Roles
 from biols.files.table import UNSAVED, Table
@@ -68,10 +69,12 @@ def _holds_units(table: Table, roles: Roles, row: int) -> bool:
     if "image" in roles.labels and re.search(r"\.\w+$", table.cell(row, roles.labels["image"])):
         return False
     numeric = [*roles.readout, *roles.do.values()]
-    cells = (table.cell(row, column) for column in numeric)
+    cells = [table.cell(row, column) for column in numeric]
+    if any(gap_marked_by(cell) in (-np.inf, np.inf) for cell in cells):
+        return False
     if any(is_number(cell) or _FAILED_READING.fullmatch(cell) or cell == UNSAVED for cell in cells):
         return False
-    return any(table.cell(row, column) for column in numeric)
+    return any(cells)
 
 
 def _rows_saying(table: Table, pattern: str) -> Iterator[tuple[int, np.ndarray]]:

@@ -10,6 +10,7 @@ import pyarrow.compute as pc
 
 from biols.dataset import MAX_MAGNITUDE, check_size, name_key
 from biols.errors import InputError
+from biols.files.marks import gap_marked_by
 from biols.files.numerals import Numerals, decimal_mark, is_missing, is_number, read_numerals
 from biols.files.writing import FORMULA_STARTS
 
@@ -60,6 +61,10 @@ class Table:
         """The rows that have nothing, or `NA` or the like, in all of these columns."""
         return self._rows_where(columns, lambda _, cells: _missing(cells))
 
+    def unmeasured_rows(self, columns: Iterable[int]) -> np.ndarray:
+        """The rows that are missing or beyond a detection limit in all of these columns."""
+        return self._rows_where(columns, lambda _, cells: ~np.isfinite(_gaps(cells, self._numerals(cells))))
+
     def rows_like(self, row: int) -> np.ndarray:
         """The rows that have the same cells as this one."""
         return self._rows_where(range(len(self.columns)), lambda column, cells: _equal(cells, self.cell(row, column)))
@@ -92,22 +97,29 @@ class Table:
         return [_unescaped(cell or "") for cell in pc.cast(self.columns[column], pa.string()).to_pylist()]
 
     def numerals(self, column: int, *, first: int | None = None) -> Numerals:
-        return read_numerals(self.columns[column][:first], table_mark=self._mark)
+        return self._numerals(self.columns[column][:first])
+
+    def gaps(self, column: int) -> np.ndarray:
+        """NaN where a cell is missing, -inf or +inf where it is marked as beyond a detection limit, and else 0."""
+        return _gaps(self.columns[column], self.numerals(column))
 
     def numbers(self, column: int, *, advice: str = "") -> np.ndarray:
         """Finite float64 numbers, with NaN for missing cells; anything else is refused by row and column."""
+        return self._checked(column, self.numerals(column), advice)
+
+    def readings(self, column: int, *, advice: str = "") -> np.ndarray:
+        """As `numbers`, with -inf for a cell below its detection limit and +inf for one above."""
         numerals = self.numerals(column)
-        if numerals.unreadable.any():
-            self.refuse_unsaved(column)
-        self.refuse(column, numerals.unreadable, f"is not a number. {advice}")
-        self.refuse(
-            column,
-            numerals.ambiguous,
-            "is ambiguous: the mark may be decimal or may group thousands. Save the numbers with one decimal mark "
-            "and no thousands separator.",
-        )
-        self.refuse(column, np.abs(numerals.values) > MAX_MAGNITUDE, "is infinite or too large.")
-        return numerals.values
+        gaps = _gaps(self.columns[column], numerals)
+        is_gap = ~np.isfinite(gaps)
+        if not is_gap.any():
+            return self._checked(column, numerals, advice)
+        rest = Numerals(np.where(is_gap, np.nan, numerals.values), numerals.unreadable & ~is_gap, numerals.ambiguous)
+        return np.where(is_gap, gaps, self._checked(column, rest, advice))
+
+    def covariate(self, column: int) -> np.ndarray:
+        """Numbers where every cell is one or is missing, and otherwise text."""
+        return np.array(self.text(column)) if self.numerals(column).unreadable.any() else self.numbers(column)
 
     def place(self, row: int, column: int) -> str:
         name = repr(self.header[column]) if self.header[column] else f"{column + 1} (unnamed)"
@@ -130,6 +142,22 @@ class Table:
         first_rows = [cells[:100] for cells in self.columns[:2000] if pa.types.is_string(cells.type)]
         cells = pa.chunked_array(first_rows, pa.string()).combine_chunks()
         return decimal_mark(cells, default=self.usual_mark) or self.usual_mark
+
+    def _numerals(self, cells: pa.Array) -> Numerals:
+        return read_numerals(cells, table_mark=self._mark)
+
+    def _checked(self, column: int, numerals: Numerals, advice: str) -> np.ndarray:
+        if numerals.unreadable.any():
+            self.refuse_unsaved(column)
+        self.refuse(column, numerals.unreadable, f"is not a number. {advice}")
+        self.refuse(
+            column,
+            numerals.ambiguous,
+            "is ambiguous: the mark may be decimal or may group thousands. Save the numbers with one decimal mark "
+            "and no thousands separator.",
+        )
+        self.refuse(column, np.abs(numerals.values) > MAX_MAGNITUDE, "is infinite or too large.")
+        return numerals.values
 
     def _rows_where(self, columns: Iterable[int], test: Callable[[int, pa.Array], np.ndarray]) -> np.ndarray:
         rows = np.arange(len(self))
@@ -158,7 +186,8 @@ def find_header(rows: Sequence[Sequence[str]], is_header: HeaderTest) -> tuple[i
     widest = max(map(len, filled), default=0)
     best, most = None, 0
     for index, cells in enumerate(filled):
-        words = sum(not is_number(cell) for cell in cells)
+        # Below a header, `NA` is a reading. In one, it may be sodium.
+        words = sum(not is_number(cell) and (best is None or gap_marked_by(cell) is None) for cell in cells)
         spans_the_table = 2 * len(cells) > widest
         if spans_the_table and 2 * words <= len(cells):
             break  # the data has begun, and no row of it may be skipped as a title
@@ -197,6 +226,16 @@ def _blank(cells: pa.Array) -> np.ndarray:
 
 def _missing(cells: pa.Array) -> np.ndarray:
     return is_missing(cells) if pa.types.is_string(cells.type) else _blank(cells)
+
+
+def _gaps(cells: pa.Array, numerals: Numerals) -> np.ndarray:
+    gaps = np.zeros(len(cells))
+    rows = np.flatnonzero(~np.isfinite(numerals.values))
+    if len(rows):
+        texts = pc.cast(cells.take(rows), pa.string()).fill_null("").dictionary_encode()
+        marked = (gap_marked_by(_unescaped(text)) for text in texts.dictionary.to_pylist())
+        gaps[rows] = np.array([gap or 0.0 for gap in marked])[texts.indices.to_numpy()]
+    return gaps
 
 
 def _equal(cells: pa.Array, text: str) -> np.ndarray:

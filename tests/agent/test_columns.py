@@ -32,7 +32,7 @@ def test_a_told_column_is_dropped_and_comes_back(lab, next_rows, save_table, cha
     assert all(file.read_bytes() == content for file, content in stored.items())
 
 
-@pytest.mark.parametrize("cell", [None, "", "broken"])
+@pytest.mark.parametrize("cell", [None, "broken"])
 def test_a_column_that_a_file_lacked_comes_back_once_it_is_told(lab, next_rows, save_table, contents, cell):
     lab.tell_files([save_table(next_rows())])
     rows = next_rows()
@@ -46,6 +46,15 @@ def test_a_column_that_a_file_lacked_comes_back_once_it_is_told(lab, next_rows, 
     lab.tell_files([save_table(rows)])
     lab.configure({"data.ignore": None})
     assert lab.data.x.shape == (24, 5)
+
+
+def test_a_dropped_column_comes_back_with_its_gaps(lab, next_rows, save_table):
+    lab.tell_files([save_table(next_rows())])
+    rows = next_rows()
+    rows[0]["r2"], rows[1]["r2"] = "", "<LOD"
+    lab.tell_files([save_table(rows)], changes={"data.ignore": ["r2"]})
+    lab.configure({"data.ignore": None})
+    np.testing.assert_array_equal(lab.data.x[12:15, 1], [np.nan, -np.inf, rows[2]["r2"]])
 
 
 def test_arrays_frames_and_archives_may_have_a_dropped_column_or_not(lab, next_rows, save_table, measure, tmp_path):

@@ -155,7 +155,8 @@ def test_one_bad_file_keeps_the_others_out(lab, rows, old_rows, save_table, cont
     [
         (lambda x: x[:5], "x has 5 rows, but exp002 asked for 12"),
         (lambda x: x[:, :4], r"shape \(4,\)"),
-        (lambda x: np.where(x == x[3, 1], np.nan, x), "NaN at row 3"),
+        (lambda x: np.where(x == x[3, 1], "spilt", x.astype(str)), "row 3 has 'spilt'"),
+        (lambda x: x * np.nan, "empty in every row"),
         (lambda x: None, "x must be an array"),
     ],
 )

@@ -20,13 +20,9 @@ def changed(array, index, value):
     ("given", "message"),
     [
         ({"x": X[:3]}, "x has 3 rows.*values has 4"),
-        ({"x": changed(X, (2, 1), NAN)}, "NaN at row 2, column 1"),
-        (
-            {"x": changed(X, (3, 2), -np.inf).astype(np.float16), "columns": list("abc")},
-            "-inf at row 3, column 'c'",
-        ),
+        ({"x": changed(changed(X, (0, 0), NAN), (3, 2), -1e200), "columns": list("abc")}, "200 at row 3, column 'c'"),
+        ({"x": changed(np.zeros((4, 6, 6), np.float16), (3, 2, 1), -np.inf)}, "-inf at row 3.*Pictures must be finite"),
         ({"x": changed(np.zeros((4, 6, 6)), (1, 2, 5), NAN)}, r"row 1, pixel \(2, 5\)"),
-        ({"x": np.ma.masked_equal(X, 4)}, "NaN at row 1, column 1"),
         ({"x": X * 1e200}, "below 1e"),
         ({"x": X.astype(str)}, "real numbers"),
         ({"x": X.astype(complex)}, "real numbers"),
@@ -43,12 +39,52 @@ def changed(array, index, value):
         ({"targets": np.ones((4, 3))}, "targets has the shape"),
         ({"targets": np.full((4, 2), 2)}, "true or false"),
         ({"experiment": ["a"]}, "one label for each of the 4 rows"),
+        ({"covariates": {"plate": [1, 2]}}, "'plate' must hold a cell for each of the 4 rows"),
+        ({"covariates": {"age": [1, 2, 3, np.inf]}}, "'age' has a number that is infinite"),
+        ({"covariates": {"age": 1, "Age": 2}}, "Duplicate covariate names"),
+        ({"covariates": X}, "must map names to columns"),
         ({"origin": origins("a.csv", [2, 3])}, "origin must be .* for 4 rows"),
     ],
 )
 def test_bad_input_is_named(given, message):
     with pytest.raises(InputError, match=message):
         Dataset.of(**{"x": X, "values": VALUES} | given)
+
+
+def test_a_vector_may_have_gaps():
+    assert not Dataset.of(X, VALUES).has_gaps
+    for gap in (NAN, np.inf, -np.inf):
+        data = Dataset.of(changed(X, (1, 1), gap).astype(np.float16), VALUES)
+        np.testing.assert_array_equal(data.x[1], [3, gap, 5])
+        assert data.has_gaps
+    assert np.isnan(Dataset.of(np.ma.masked_equal(X, 4), VALUES).x[1, 1])
+
+
+@pytest.mark.parametrize(
+    ("cells", "design"),
+    [
+        ([1, 3, 1, 3, 1, 3], [[-1, 1, -1, 1, -1, 1]]),
+        ([1, "3", None, "NA", 1.0, 3], [[-1, 1, 0, 0, -1, 1], [0, 0, 1, 1, 0, 0]]),
+        (["z", "a", "Z ", "", "a", NAN], [[0, 1, 0, 0, 1, 0], [0, 0, 0, 1, 0, 1]]),
+        (["1_1", "1_2"] * 3, [[0, 1, 0, 1, 0, 1]]),
+        ([True, False] * 3, [[0, 1, 0, 1, 0, 1]]),
+        (list("abcdee"), []),
+        ([7] * 6, []),
+        ([None] * 6, []),
+    ],
+)
+def test_a_covariates_design(cells, design):
+    found = Dataset.of(np.zeros((6, 2)), np.zeros((6, 1)), covariates={"c": cells}).covariate_design()
+    assert found.dtype == np.float64 and len(found) == 6 and found.T.tolist() == design
+
+
+def test_covariates_follow_their_rows_and_match_by_name():
+    first = Dataset.of(X, VALUES, covariates={"plate": list("aabb"), "age": [1.5, 2, 3, 4]})
+    second, bare = Dataset.of(X, VALUES, covariates={"age": 9}), Dataset.of(X, VALUES)
+    joined = Dataset.concatenate([bare.take([0]), first.take([3, 0]), second.take([1])])
+    assert joined.covariate_names == ("plate", "age")
+    assert joined.covariates.tolist() == [["", ""], ["b", "4"], ["a", "1.5"], ["", "9"]]
+    assert bare.covariate_design().shape == (4, 0)
 
 
 def test_limits():

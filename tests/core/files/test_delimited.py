@@ -93,10 +93,10 @@ def test_a_title_above_a_table_with_no_special_column(read_text):
 @pytest.mark.parametrize(
     ("text", "message"),
     [
-        ("Title\n\n" + CLEAN.replace("0.25", ""), "row 4, column 'ir_1': the empty cell is a missing value"),
-        (CLEAN.replace("0.5,4", "NaN,4"), "row 5, column 'ir_1': 'NaN' is a missing value"),
-        (CLEAN.replace("0.5,4", "inf,4"), "row 5, column 'ir_1': 'inf' is infinite"),
-        (CLEAN.replace("12.125", "<LOD"), "row 3, column 'ir_2': '<LOD' is not a number"),
+        ("Title\n\n" + CLEAN.replace("0.25", "spilt"), "row 4, column 'ir_1': 'spilt' is not a number"),
+        (CLEAN.replace("0.5,4", "1e999,4"), "row 5, column 'ir_1': '1e999' is infinite"),
+        (CLEAN.replace("-2.25", "inf"), r"row 3, column 'do\(red\)': 'inf' is infinite"),
+        (CLEAN.replace("-2.25", "<LOD"), r"row 3, column 'do\(red\)': '<LOD' is not a number"),
         (CLEAN.replace("12.125", wide("10") + "²"), "row 3, column 'ir_2': '.*²' is not a number"),
         (GERMAN.replace("-2,25", '"2\n3"'), r"row 3, column 'do\(red\)': '2\\n3' is not a number"),
         (CLEAN.replace("1.5,", "#N/A,"), r"row 2, column 'do\(red\)': '#N/A' is not a number"),

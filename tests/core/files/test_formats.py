@@ -66,7 +66,7 @@ def test_workbooks(change, read_workbook, read_text, assert_same):
     [
         (put("B3", "#DIV/0!"), r"row 3, column 'do\(a\)': '#DIV/0!'"),
         (put("C4", DAY), "row 4, column 'y1': '2024-01-31' is not a number"),
-        (put("D2", None), "row 2, column 'y2': the empty cell"),
+        (put("D2", "#VALUE!"), "row 2, column 'y2': '#VALUE!' is not a number"),
         (put("XFD1048576", 1), "reaches to cell XFD1048576"),
         (lambda sheet: sheet.parent.copy_worksheet(sheet), "Several sheets"),
     ],

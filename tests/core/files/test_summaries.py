@@ -63,9 +63,20 @@ def test_units_are_left_out_aloud(rows, numbers, read_text, assert_same, caplog)
 @pytest.mark.parametrize(
     "first", [["s", "e0", "", *["OVER"] * 4], ["", "", "", *["<LOD"] * 4], ["", "", 1, *["OVER"] * 4]]
 )
-def test_a_failed_first_row_is_not_taken_for_units(first, read_text):
-    with pytest.raises(InputError, match=r"row 2, column 'y1': .* is not a number"):
-        read_text(text([HEADER, first, *ROWS]))
+def test_a_failed_first_row_is_not_taken_for_units(first, read_text, caplog):
+    assert len(read_text(text([HEADER, first, *ROWS]))) == len(ROWS)
+    assert "because they have no readout: 2." in caplog.text and "units" not in caplog.text.rpartition(".csv")[2]
+
+
+@pytest.mark.parametrize("end", [8, 12], ids=["under a group", "under the table"])
+@pytest.mark.parametrize("statistic", [np.nanmean, np.nansum])
+def test_a_summary_that_passes_over_gaps_is_left_out(statistic, end, read_text):
+    x = np.where(np.arange(12)[:, None] % 5 == np.arange(4), np.nan, X)
+    rows = [
+        [*row[:3], *np.where(np.isnan(cells), "<LOD", cells.astype(str))] for row, cells in zip(ROWS, x, strict=True)
+    ]
+    rows.insert(end, summary(statistic, of=x[4:8] if end == 8 else x))
+    np.testing.assert_array_equal(read_text(text([HEADER, *rows])).x, np.where(np.isnan(x), -np.inf, x))
 
 
 SUMMARIES = {
