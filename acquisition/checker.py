@@ -9,11 +9,11 @@ import torch
 
 from biols.acquisition.contract import Acquisition, choose
 from biols.acquisition.designs import Snapping
-from biols.acquisition.stand_in import STAND_IN, StandInGpu
 from biols.acquisition.validation import valid_scores
 from biols.dataset import Dataset, default_names
 from biols.design import Design, DesignSpace, Experiment, Limits
 from biols.errors import InputError
+from biols.inference.stand_in import STAND_IN, StandInGpu
 from biols.plugins import place_of, refusing_exit
 from biols.scm import SCM
 from biols.settings import PosteriorSettings

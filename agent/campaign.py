@@ -149,7 +149,8 @@ class Campaign:
             try:
                 while len(self._record.pending) < count:
                     record = self._record
-                    record = record.but(copies=keep_copies(self._store, self.config, record.copies, renew=PLUGIN_KEYS))
+                    renewed = set(PLUGIN_KEYS) - {"posterior.readout"}  # that copy stays the one behind the last fit
+                    record = record.but(copies=keep_copies(self._store, self.config, record.copies, renew=renewed))
                     self._store.commit(steps.propose(self._store, self._setup(record), record))
             except CampaignFinished:
                 if not self._record.pending:

@@ -4,8 +4,6 @@ from typing import Annotated, Literal
 
 from pydantic import BaseModel, ConfigDict, Field, PositiveFloat
 
-ReadoutKind = Literal["auto", "identity", "linear", "mlp", "conv"]
-
 
 class Settings(BaseModel):
     """A table of a campaign file: immutable, with unknown keys and non-finite numbers refused."""
@@ -29,7 +27,8 @@ class VariationalSettings(Settings):
 
 class PosteriorSettings(Settings):
     kind: Literal["collapsed", "variational"] = "collapsed"
-    readout: ReadoutKind = "auto"
+    readout: str = "auto"
+    """Or identity, linear, mlp, conv, an entry point's name, or "file.py:Class"."""
     chains: Annotated[int, Field(ge=4, le=1024)] | None = None
     """By default 16, and more where the problem is so small that they cost nothing."""
     tolerance: Annotated[float, Field(gt=0, le=0.5)] = 0.05

@@ -3,5 +3,7 @@
 from biols.inference.devices import resolve_device
 from biols.inference.fitting import fit
 from biols.inference.posterior.posterior import Evidence, Posterior
+from biols.inference.readouts.contract import Readout
+from biols.inference.readouts.plugins.checker import check_readout
 
-__all__ = ["Evidence", "Posterior", "fit", "resolve_device"]
+__all__ = ["Evidence", "Posterior", "Readout", "check_readout", "fit", "resolve_device"]

@@ -25,8 +25,9 @@ class Folder:
         """Claim the folder for comparisons on `base`. Arms, seeds and stop rules may change between calls."""
         self.directory = directory
         identity = {k: value for k, value in base.identity().items() if not within(k, ("seed", "acquisition", *FREE))}
-        if plugin := base.parcels.get("environment.kind"):  # once edited, its campaigns are simply run again
-            identity["environment.kind"] = f"{plugin.path.name}{plugin.suffix}"
+        for key in ("environment.kind", "posterior.readout"):
+            if plugin := base.parcels.get(key):  # once edited, its campaigns are simply run again
+                identity[key] = f"{plugin.path.name}{plugin.suffix}"
         with naming(directory):
             if not (directory / MANIFEST).exists():
                 if taken := [name for name in (*OUTPUTS, RECORD) if (directory / name).exists()]:

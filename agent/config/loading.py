@@ -19,7 +19,7 @@ ConfigSource = Config | Mapping[str, Any] | str | os.PathLike[str]
 Changes = Mapping[str, Any]
 """Dotted keys and their new values; None restores a key's default."""
 
-PLUGIN_KEYS = ("acquisition.kind", "environment.kind")
+PLUGIN_KEYS = ("acquisition.kind", "environment.kind", "posterior.readout")
 PATH_KEYS = (*PLUGIN_KEYS, "environment.network", "prior.from")
 
 

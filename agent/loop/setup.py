@@ -5,13 +5,14 @@ import uuid
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property, lru_cache
+from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from biols.agent.config.attachments import with_copies
 from biols.agent.config.keys import Config
-from biols.agent.config.loading import load_config
+from biols.agent.config.loading import load_config, split_path
 from biols.agent.intake.sources import Source
 from biols.agent.loop.scoring import Scorer
 from biols.agent.loop.seeds import Stream, derive_seed
@@ -27,6 +28,7 @@ from biols.environments.simulator import Simulator
 from biols.errors import InputError
 from biols.plugins import refusing_exit
 from biols.prior_knowledge import check_prior
+from biols.settings import PosteriorSettings
 
 if TYPE_CHECKING:
     import torch
@@ -63,6 +65,7 @@ class Setup:
         check_room(self.readout_size(self._record), self.space.samples)
         check_prior(self.config.prior, self.space.names)
         self.device()
+        self._check_readout()
         if self._objects.acquisition is not None or "acquisition" not in self._record.objects:
             with refusing_exit():
                 self.acquisition().check(self.space)
@@ -124,7 +127,13 @@ class Setup:
         """Always from its stored bytes, so that an unbroken campaign computes exactly what a resumed one does."""
         from biols.inference import Posterior
 
-        return Posterior.from_bytes(self._store.load(name), self.device())
+        posterior = Posterior.from_bytes(self._store.load(name), self.device())
+        if posterior.readout is not None:
+            posterior.readout.base.look_for_code(self._readout_files())
+        return posterior
+
+    def posterior_settings(self) -> PosteriorSettings:
+        return (self._working_config() if "posterior.readout" in self._record.copies else self.config).posterior
 
     def resolved_parameters(self) -> dict[str, str]:
         """What the config left to defaults or to Python objects."""
@@ -152,6 +161,16 @@ class Setup:
         narrowed = copy.copy(environment)
         vars(narrowed)["observe"] = observe
         return narrowed
+
+    def _check_readout(self) -> None:
+        from biols.inference.readouts.choice import plugin_class
+
+        plugin_class(self.posterior_settings().readout)
+
+    def _readout_files(self) -> list[Path]:
+        """A readout plug-in's own file, and the folder's copy of the one that the posterior was fitted with."""
+        named = split_path("posterior.readout", self.config.posterior.readout)
+        return [named[0], self._store.directory / self._record.copies["posterior.readout"]] if named else []
 
     def _working_config(self) -> Config:
         return with_copies(self._store, self.config, self._record.copies)

@@ -161,7 +161,7 @@ def update(store: Store, setup: Setup, record: Record, *, outputs: bool) -> Reco
     config, data, number = setup.config, store.data(record), len(record.rounds) + record.owed.new_round
     posterior = fit(
         data,
-        settings=config.posterior,
+        settings=setup.posterior_settings(),
         prior=config.prior,
         earlier=setup.posterior(record.copies["prior.from"]) if config.prior.earlier else None,
         limits=setup.space.limits,
@@ -181,6 +181,7 @@ def update(store: Store, setup: Setup, record: Record, *, outputs: bool) -> Reco
         rounds = (*rounds, {**row, **(setup.scorer(posterior) if setup.scorer else {})})
     record = record.but(
         owed=None,
+        copies=keep_copies(store, config, record.copies, renew=["posterior.readout"]),  # the code behind this fit
         rounds=rounds,
         expected_errors=expected_errors,
         posterior=store.add("posterior", posterior.to_bytes(), ".safetensors"),

@@ -88,6 +88,8 @@ def _limits(posterior: Posterior, edges: list[Edge]) -> dict[str, Any]:
 def _readout_views(posterior: Posterior, data: Dataset) -> dict[str, Any]:
     if posterior.readout is None or not any(verdict.identified for verdict in posterior.verdicts):
         return {}
+    if not posterior.readout.decodes:
+        return {"cannot_decode": True}
     if posterior.left_out:
         data = data.take(np.delete(np.arange(len(data)), posterior.left_out))
     data = _less_covariates(data)

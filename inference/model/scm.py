@@ -12,10 +12,11 @@ from torch.distributions import constraints
 
 from biols.inference.mechanisms.linear import Mechanisms
 from biols.inference.randomness import PYRO_LOCK
+from biols.interventions import Interventions
 
 
-def draw_latents(mechanisms: Mechanisms, values: Tensor, actuator: Tensor) -> Tensor:
-    return pyro.sample("z", IntervenedSCM(mechanisms, values, actuator).to_event(1))
+def draw_latents(scm: "IntervenedSCM") -> Tensor:
+    return pyro.sample("z", scm.to_event(1))
 
 
 def draw_readout(expected: Tensor, deviation: Tensor, x: Tensor | None = None) -> Tensor:
@@ -40,10 +41,10 @@ class IntervenedSCM(dist.TorchDistribution):
     support = constraints.real_vector
     has_rsample = True
 
-    def __init__(self, mechanisms: Mechanisms, values: Tensor, actuator: Tensor) -> None:
+    def __init__(self, mechanisms: Mechanisms, done: Interventions[Tensor], actuator: Tensor) -> None:
         self.weights = mechanisms.weights
-        self.is_free = values.isnan()
-        self.base = torch.where(self.is_free, mechanisms.intercept[..., None, :], values)
+        self.is_free = done.free
+        self.base = torch.where(self.is_free, mechanisms.intercept[..., None, :], done.value)
         self.spread = torch.where(self.is_free, mechanisms.noise[..., None, :], actuator)
         super().__init__(self.base.shape[:-1], self.base.shape[-1:], validate_args=False)
 

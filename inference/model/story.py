@@ -10,7 +10,8 @@ from torch import Tensor
 from biols.inference.mechanisms.linear import Mechanisms
 from biols.inference.mechanisms.nonlocal_prior import log_acceptance, log_normaliser
 from biols.inference.mechanisms.scores import PRIOR_ROWS
-from biols.inference.model.scm import draw_latents, draw_readout
+from biols.inference.model.scm import IntervenedSCM, draw_latents, draw_readout
+from biols.interventions import Interventions
 
 INTERCEPT_SPREAD = 1e4
 """In noise deviations: flat for every purpose, which is how the collapsed scores treat it."""
@@ -31,7 +32,8 @@ def biols_model(
     """Readouts of `n` rows whose variables are set to `values`, `(n, d)` with NaN where left alone."""
     graph = draw_graph(order_weights, edge_rate)
     mechanisms = draw_mechanisms(graph, ridge, dip_width)
-    z = draw_latents(mechanisms, values, actuator)
+    done = Interventions((~values.isnan()).to(torch.int8), values.nan_to_num(), ~values.isnan())
+    z = draw_latents(IntervenedSCM(mechanisms, done, actuator))
     return draw_readout(decode(z), deviation, x)
 
 

@@ -149,7 +149,7 @@ def _amended(data: Dataset, zeros: np.ndarray, steady: list[int]) -> Dataset:
         data = replace(data, values=np.where(blank, np.nan, data.values), targets=data.targets & ~blank)
     if steady:
         data = replace(data, x=data.x.copy())
-        data.x[:, steady] = 0
+        data.x[:, steady] = data.x[0, steady]  # a plug-in may refuse 0
     return data
 
 

@@ -5,10 +5,11 @@ from torch import Tensor
 
 from biols.inference.algebra import affine
 from biols.inference.mechanisms.linear import Mechanisms
-from biols.inference.model.scm import draw_latents, draw_readout
+from biols.inference.model.scm import IntervenedSCM, draw_latents, draw_readout
 from biols.inference.posterior.posterior import LatentMap, Posterior
 from biols.inference.randomness import seeded
 from biols.inference.readouts.contract import Readout
+from biols.interventions import Interventions
 
 
 def predict_latents(posterior: Posterior, values: Tensor, seed: int) -> Tensor:
@@ -32,4 +33,5 @@ def _latents(posterior: Posterior, values: Tensor) -> Tensor:
     chosen = torch.randperm(len(posterior.weights), device=values.device)[: max(n, 1)]
     dealt = torch.nn.functional.pad(values, (0, 0, 0, -n % len(chosen))).view(-1, len(chosen), d).transpose(0, 1)
     mechanisms = Mechanisms(posterior.weights[chosen], posterior.intercept[chosen], posterior.noise[chosen])
-    return draw_latents(mechanisms, dealt, posterior.evidence.actuator).transpose(0, 1).reshape(-1, d)[:n]
+    done = Interventions((~dealt.isnan()).to(torch.int8), dealt.nan_to_num(), ~dealt.isnan())
+    return draw_latents(IntervenedSCM(mechanisms, done, posterior.evidence.actuator)).transpose(0, 1).reshape(-1, d)[:n]

@@ -1,39 +1,47 @@
-"""Choosing and fitting the readout."""
+"""Choosing the readout that `posterior.readout` names, and having it fit itself."""
 
 import math
 
 import torch
 
-from biols.dataset import Dataset, numbered
+from biols.dataset import Dataset
 from biols.errors import InputError
-from biols.inference.data.rows import as_tensor, interventions_of
-from biols.inference.readouts import neural
-from biols.inference.readouts.contract import Reading, Readout
-from biols.inference.readouts.linear import LinearReadout, read_identity, read_linear
-from biols.settings import ReadoutKind
+from biols.inference.readouts.contract import Reading, Readout, ReadoutData
+from biols.inference.readouts.identity import IdentityReadout
+from biols.inference.readouts.linear import LinearReadout
+from biols.inference.readouts.neural.readouts import ConvReadout, MlpReadout
+from biols.inference.readouts.plugins.loading import load_readout
+from biols.inference.readouts.plugins.readout import PluginReadout
+
+BUILT_IN: dict[str, type[Readout]] = {
+    readout.kind: readout for readout in (IdentityReadout, LinearReadout, MlpReadout, ConvReadout)
+}
 
 
 def read(
-    data: Dataset, kind: ReadoutKind, previous: Readout | None, seed: int, device: torch.device, *, settled: bool
+    data: Dataset, kind: str, previous: Readout | None, seed: int, device: torch.device, *, settled: bool
 ) -> Reading:
     """`settled` says that `previous` passed the checks on nearly all of these rows, so that a linear one can stay."""
-    x = as_tensor(data.x, device)
-    if not x.is_floating_point() and x.dtype != torch.uint8:
-        x = x.double()  # torch has few operations on the other integer types
+    rows = ReadoutData(data, seed, device)
+    if (plugin := plugin_class(kind)) is not None:
+        return PluginReadout.fit(rows, plugin, kind)
     if (columns := observed_columns(data, kind)) is not None:
-        return read_identity(x, columns)
-    may_stay = settled and kind in ("auto", "linear")
-    if may_stay and type(previous) is LinearReadout and previous.shape == list(x.shape[1:]):
-        return previous.reading(previous.encode(x))
-    if kind in ("auto", "mlp", "conv") and (resumed := neural.resume(data, x, kind=kind, previous=previous, seed=seed)):
-        return resumed
-    linear = read_linear(x, interventions_of(data, device), as_tensor(numbered(data.experiment), device))
-    if kind == "linear" or kind == "identity":
-        return linear
-    return neural.read(data, x, linear, kind=kind, previous=previous, seed=seed)
+        return IdentityReadout.fit_columns(rows, columns)
+    neural = ConvReadout if kind == "conv" or (kind == "auto" and data.x.ndim == 4) else MlpReadout
+    may_stay = (LinearReadout.kind, neural.kind) if kind == "auto" else (kind,)
+    if previous is not None and previous.kind in may_stay and (reading := previous.refit(rows, settled=settled)):
+        return reading
+    if kind == "linear":
+        return LinearReadout.fit(rows)
+    return neural.fit(rows, only_if_needed=kind == "auto", was_curved=previous is not None and previous.curved)
 
 
-def observed_columns(data: Dataset, kind: ReadoutKind) -> list[int] | None:
+def plugin_class(kind: str) -> type[Readout] | None:
+    """None for a built-in kind. Raises `InputError` if `kind` names nothing that can be used."""
+    return None if kind == "auto" or kind in BUILT_IN else load_readout(kind, built_in=["auto", *BUILT_IN])
+
+
+def observed_columns(data: Dataset, kind: str) -> list[int] | None:
     """Each variable's own column, if the variables are to be read directly."""
     d, size, columns = len(data.names), math.prod(data.x.shape[1:]), data.observed_columns()
     if kind == "identity" and columns is None:

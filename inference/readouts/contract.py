@@ -1,45 +1,104 @@
 """What every readout offers: a map from what is seen to features that are linear in the latents, and one back."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
 
 import torch
+from torch import Tensor
+
+from biols.dataset import Dataset, numbered
+from biols.inference.data.rows import as_tensor, interventions_of
+from biols.interventions import Interventions
 
 
 class Readout(torch.nn.Module):
-    """A fitted readout. It is stored as its `state_dict` beside `arguments`, the JSON keywords of its constructor."""
+    """How an instrument's rows are read. A plug-in subclasses this, and needs only `encode`.
+
+    Each fit makes a plug-in anew, with no arguments, and calls `learn`, then `encode`, and then `decode` if it has one.
+    Tensors are float64 and on the campaign's device. Only `learn` may change the readout.
+
+    A built-in readout has a class method `fit`, which returns the `Reading` of the rows that it was fitted to. It is
+    stored as its `state_dict`, beside its `kind` and `arguments`, the JSON keywords of its constructor.
+    """
 
     kind: str
     arguments: dict[str, object]
     direct = False
     """Whether the features are the variables themselves."""
+    curved = False
+    """Whether it learns a curve, and so needs set values that are spread out, not just a range's ends."""
     reach = 0.2
     """How far it is trusted past the latents that it has seen, in widths of their range."""
+
+    def learn(self, x: Tensor, done: Interventions[Tensor]) -> None:
+        """Learn from the rows and from what was done in them. What is kept must be tensors."""
+
+    def encode(self, x: Tensor) -> Tensor:
+        """`(n, ...)` readouts to `(n, k)` features, each row on its own. The latents are linear in the features."""
+        raise NotImplementedError
+
+    def decode(self, features: Tensor) -> Tensor:
+        """`(n, k)` features to the `(n, ...)` expected readout."""
+        raise NotImplementedError
+
+    def deviation(self) -> Tensor:
+        """The readout's noise around `decode`, one deviation per column or pixel."""
+        raise NotImplementedError
+
+    @property
+    def decodes(self) -> bool:
+        """Whether it can predict rows."""
+        return type(self).decode is not Readout.decode
 
     @property
     def base(self) -> "Readout":
         """The readout that the next fit starts from."""
         return self
 
-    def features_from(self, earlier: "Readout") -> torch.Tensor | None:
+    def refit(self, data: "ReadoutData", *, settled: bool) -> "Reading | None":
+        """A reading that starts from this readout and leaves it as it is; None if a fit from nothing is due.
+
+        `settled` says that it passed the checks on nearly all of these rows.
+        """
+        return None
+
+    def features_from(self, earlier: "Readout") -> Tensor | None:
         """`(k, k')`: turns these features into an earlier readout's, if a matrix can."""
         return None
 
+    def look_for_code(self, files: Sequence[Path]) -> None:
+        """Say where the file of a stored plug-in may be now."""
+
+
+@dataclass(frozen=True)
+class ReadoutData:
+    """The rows that a readout is fitted to, as tensors on `device`."""
+
+    rows: Dataset
+    seed: int
+    device: torch.device
+
+    @cached_property
+    def x(self) -> Tensor:
+        """In its own type, where that is a float or a byte: torch has few operations on the other integers."""
+        x = as_tensor(self.rows.x, self.device)
+        return x if x.is_floating_point() or x.dtype == torch.uint8 else x.double()
+
+    @cached_property
+    def done(self) -> Interventions[Tensor]:
+        return interventions_of(self.rows, self.device)
+
+    @cached_property
+    def experiment(self) -> Tensor:
+        """`(n,)` numbers from 0."""
+        return as_tensor(numbered(self.rows.experiment), self.device)
+
     @property
-    def curved(self) -> bool:
-        """Whether it is nonlinear, and so needs set values that are spread out, not just a range's ends."""
-        return False
-
-    def encode(self, x: torch.Tensor) -> torch.Tensor:
-        """`(n, ...)` readouts of any dtype to `(n, k)` float64 features."""
-        raise NotImplementedError
-
-    def decode(self, features: torch.Tensor) -> torch.Tensor:
-        """`(n, k)` features to the `(n, ...)` expected readout."""
-        raise NotImplementedError
-
-    def deviation(self) -> torch.Tensor:
-        """The readout's noise around `decode`, one deviation per column or pixel."""
-        raise NotImplementedError
+    def shape(self) -> list[int]:
+        """Of one row."""
+        return list(self.rows.x.shape[1:])
 
 
 @dataclass(frozen=True)
@@ -47,18 +106,18 @@ class Reading:
     """A readout applied to the data. The sampler learns the affine map from `features` to the latents."""
 
     readout: Readout
-    features: torch.Tensor
+    features: Tensor
     """`(n, k)` float64."""
-    weights: torch.Tensor | None = None
+    weights: Tensor | None = None
     """`(n,)`, at most 1: how much each row counts."""
-    noise: torch.Tensor | None = None
+    noise: Tensor | None = None
     """`(k, k)` covariance of the features' error that is independent from row to row; None where it is unknown."""
-    offsets: torch.Tensor | None = None
+    offsets: Tensor | None = None
     """`(k, k)` covariance of what the columns' offsets add to each experiment's features; None if none were seen."""
-    error: torch.Tensor | None = None
+    error: Tensor | None = None
     """`(d,)` each variable's root mean square error that may be systematic, in the user's units."""
-    scale_error: torch.Tensor | None = None
+    scale_error: Tensor | None = None
     """`(d,)` how far each variable's scale may be off where it is left alone, as a share."""
-    visible_low: torch.Tensor | None = None
-    visible_high: torch.Tensor | None = None
+    visible_low: Tensor | None = None
+    visible_high: Tensor | None = None
     """`(d,)` the values beyond which the readout saturates."""

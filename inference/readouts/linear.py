@@ -1,4 +1,4 @@
-"""The identity and linear readouts."""
+"""The linear readout."""
 
 import math
 
@@ -7,7 +7,7 @@ from torch import Tensor
 from torch.nn.functional import normalize
 
 from biols.inference.readouts.batch_effects import find_batch_effects, offset_variances
-from biols.inference.readouts.contract import Reading, Readout
+from biols.inference.readouts.contract import Reading, Readout, ReadoutData
 from biols.inference.readouts.scatters import Components, ExactScatter, Scatter, SketchedScatter, centred_parts, gram
 from biols.inference.readouts.spectra import QUIETEST, spectrum
 from biols.interventions import Interventions
@@ -49,6 +49,13 @@ class LinearReadout(Readout):
         for name, dimensions in (sizes | {"row_noise": (size,)} if batched else sizes).items():
             self.register_buffer(name, torch.zeros(dimensions, dtype=torch.float64, device=device))
 
+    @classmethod
+    def fit(cls, data: ReadoutData) -> Reading:
+        return read_linear(data.x, data.done, data.experiment)
+
+    def refit(self, data: ReadoutData, *, settled: bool) -> Reading | None:
+        return self.reading(self.encode(data.x)) if settled and self.shape == data.shape else None
+
     def encode(self, x: Tensor) -> Tensor:
         return torch.cat([part @ self.projection for part in centred_parts(x.flatten(1), self.mean)])
 
@@ -59,8 +66,9 @@ class LinearReadout(Readout):
         return self.noise.view(self.shape)
 
     def features_from(self, earlier: Readout) -> Tensor | None:
-        is_alike = type(earlier) is LinearReadout and type(self) is LinearReadout and earlier.shape == self.shape
-        return self.loadings @ earlier.get_buffer("projection") if is_alike else None
+        if not isinstance(earlier, LinearReadout) or self.direct or earlier.direct or earlier.shape != self.shape:
+            return None
+        return self.loadings @ earlier.projection
 
     def sensor_variances(self) -> Tensor:
         """`(D,)` of each column's noise from row to row."""
@@ -80,25 +88,6 @@ class LinearReadout(Readout):
 
     def _in_features(self, variances: Tensor) -> Tensor:
         return self.projection.T @ (variances[:, None] * self.projection)
-
-
-class IdentityReadout(LinearReadout):
-    kind, direct, reach = "identity", True, 2.0
-
-
-def read_identity(x: Tensor, columns: list[int]) -> Reading:
-    """The variables are these columns; any others are predicted from them."""
-    x, d = x.flatten(1).double(), len(columns)
-    readout = IdentityReadout(shape=[x.shape[1]], features=d, device=x.device)
-    readout.projection[columns, range(d)] = 1.0
-    z = x[:, columns]
-    centred = z - z.mean(0)
-    standardiser = 1 / centred.norm(dim=0).clamp(min=1e-300)
-    loadings = standardiser[:, None] * torch.linalg.pinv(centred * standardiser) @ (x - x.mean(0))
-    loadings[:, columns] = readout.projection[columns].T
-    readout.loadings, readout.mean = loadings, x.mean(0) - z.mean(0) @ loadings
-    readout.noise = (x - readout.decode(z)).square().mean(0).sqrt()
-    return Reading(readout, z)
 
 
 def read_linear(x: Tensor, done: Interventions[Tensor], experiment: Tensor) -> Reading:

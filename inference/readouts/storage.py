@@ -1,18 +1,23 @@
-"""A readout as JSON beside its `state_dict`, and back."""
+"""A readout as JSON beside its `state_dict`, and back. Restoring runs none of a plug-in's code."""
 
 from typing import Any
 
 import torch
 from torch import Tensor
 
+from biols.inference.readouts.choice import BUILT_IN
 from biols.inference.readouts.contract import Readout
-from biols.inference.readouts.linear import IdentityReadout, LinearReadout
-from biols.inference.readouts.neural import READOUTS
+from biols.inference.readouts.plugins.readout import PluginReadout
 from biols.inference.readouts.thesis_decoder import DecoderReadout
+
+STORED: dict[str, type[Readout]] = {**BUILT_IN, PluginReadout.kind: PluginReadout, DecoderReadout.kind: DecoderReadout}
 
 
 def describe_readout(readout: Readout) -> dict[str, Any]:
-    return {"kind": readout.kind, "arguments": readout.arguments}
+    """An argument that is itself a readout is described in turn."""
+    arguments = readout.arguments.items()
+    described = {name: describe_readout(given) if isinstance(given, Readout) else given for name, given in arguments}
+    return {"kind": readout.kind, "arguments": described}
 
 
 def restore_readout(description: dict[str, Any], tensors: dict[str, Tensor], device: torch.device) -> Readout:
@@ -22,8 +27,5 @@ def restore_readout(description: dict[str, Any], tensors: dict[str, Tensor], dev
 
 
 def _blank_readout(kind: str, arguments: dict[str, Any]) -> Readout:
-    if kind == DecoderReadout.kind:
-        arguments = {**arguments, "encoder": _blank_readout(**arguments["encoder"])}
-        return DecoderReadout(**arguments)
-    kinds: dict[str, type[Readout]] = {"identity": IdentityReadout, "linear": LinearReadout, **READOUTS}
-    return kinds[kind](**arguments)
+    inner = {name: _blank_readout(**given) for name, given in arguments.items() if isinstance(given, dict)}
+    return STORED[kind](**arguments | inner)

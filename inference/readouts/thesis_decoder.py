@@ -27,18 +27,13 @@ class DecoderReadout(Readout):
 
     def __init__(self, encoder: Readout, *, features: int, variables: int) -> None:
         super().__init__()
-        self.encoder, self.shape = encoder, encoder.deviation().shape
-        described = {"kind": encoder.kind, "arguments": encoder.arguments}
-        self.arguments = {"encoder": described, "features": features, "variables": variables}
+        self.encoder, self.shape, self.curved = encoder, encoder.deviation().shape, encoder.curved
+        self.arguments = {"encoder": encoder, "features": features, "variables": variables}
         size = math.prod(self.shape)
         buffers = {"to_latents": (features + 1, variables), "unit": (variables,), "mean": (size,), "spread": (size,)}
         for name, shape in buffers.items():
             self.register_buffer(name, torch.zeros(shape, dtype=torch.float64))
         self.network = ThesisNetwork(variables, size)
-
-    @property
-    def curved(self) -> bool:
-        return self.encoder.curved
 
     @property
     def base(self) -> Readout:

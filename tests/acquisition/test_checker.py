@@ -9,8 +9,8 @@ import torch
 from biols.acquisition import Acquisition, Design, check_acquisition, make_acquisition
 from biols.acquisition.registry import BUILTINS
 from biols.acquisition.search.greedy import QUICK
-from biols.acquisition.stand_in import STAND_IN, StandInGpu
 from biols.errors import InputError
+from biols.inference.stand_in import STAND_IN, StandInGpu
 
 OPTIONS = {"effect": {"target": "z2"}, "reach": {"values": {"z2": 3}}, "bald": {"draws": 6}}
 FIRST, ZEROS = np.arange(5) == 0, np.zeros(5)

@@ -27,7 +27,7 @@ def test_fifteen_lines_lead_to_a_compared_and_checked_plugin(tmp_path, monkeypat
     rows = list(csv.DictReader(Path("results/curves.csv").read_text().splitlines()))
     finals = [float(row["eshd"]) for row in rows if (row["arm"], row["round"]) == ("mine", "6")]
     assert len(finals) == 3 and max(finals) < 1
-    exec(re.findall(r"```python\n(.*?)```", PAGE, re.DOTALL)[-1], {})
+    exec(re.findall(r"```python\n(.*?)```", PAGE, re.DOTALL)[1], {})
     del sys.modules["mine"]
 
 

@@ -11,7 +11,7 @@ from torch import Tensor
 from biols.dataset import Dataset
 from biols.findings import Check
 from biols.inference.data.problem import Problem
-from biols.inference.data.rows import as_tensor
+from biols.inference.data.rows import as_tensor, interventions_of
 from biols.inference.diagnostics.power import Trust
 from biols.inference.engines.collapsed.offsets import offset_sizes
 from biols.inference.engines.describing import Latents, describe, examine
@@ -90,7 +90,8 @@ class VariationalFit:
         x, mean, spread = _standardised(self.data.x, unit.device)
         network = ThesisNetwork(d, x.shape[1]).to(unit.device)
         network.randomise()
-        program = Program(self._graph(), Decoded(self._weights(unit), network, x, rows.values / unit, rows.targets))
+        done = interventions_of(self.data, unit.device).in_units(0.0, unit)
+        program = Program(self._graph(), Decoded(self._weights(unit), network, x, done))
         self._train(program)
         fields = gather(program, unit, thresholded=True)
         fields["intercept"] = torch.zeros_like(fields["noise"])

@@ -17,6 +17,7 @@ from biols.inference.engines.variational.gaussian import DiagonalGaussian
 from biols.inference.mechanisms.linear import Mechanisms
 from biols.inference.model.scm import IntervenedSCM, draw_readout
 from biols.inference.readouts.thesis_decoder import ThesisNetwork
+from biols.interventions import Interventions
 
 THESIS_COLUMNS = 100
 """The thesis leaves the likelihood's variance open. A narrower readout weighs as much as one of its usual width: blind
@@ -78,14 +79,14 @@ class Decoded(LinearLikelihood):
     """The thesis's equation 5.3: latents are drawn from the SCM, without a look at the readout, and decoded."""
 
     def __init__(
-        self, weights: DiagonalGaussian, network: ThesisNetwork, x: Tensor, values: Tensor, targets: Tensor
+        self, weights: DiagonalGaussian, network: ThesisNetwork, x: Tensor, done: Interventions[Tensor]
     ) -> None:
         super().__init__(weights)
-        zeros = values.new_zeros(values.shape[1])
+        zeros = done.value.new_zeros(done.value.shape[1])
         self.log_noise = DiagonalGaussian("log_noise", dist.Normal(zeros, 1.0), zeros)
         self.network, self.x = network, x
-        self.values = values.nan_to_num().where(targets, torch.nan).float()
-        self.actuator = (targets & values.isnan()).float()  # a value that was not recorded is a standard Gaussian
+        self.done = Interventions(done.action, done.value.float(), done.known)
+        self.actuator = done.unknown.float()  # a value that was not recorded is a standard Gaussian
         self.count, self.width = x.shape
 
     def guide(self, edges: Tensor) -> None:
@@ -94,7 +95,7 @@ class Decoded(LinearLikelihood):
 
     def model(self, order: Tensor, edges: Tensor, rows: Tensor) -> None:
         weights, noise = (edges * self.drawn_weights(edges)).float(), self.log_noise.model().exp().float()
-        scm = IntervenedSCM(Mechanisms(weights, torch.zeros_like(noise), noise), self.values[rows], self.actuator[rows])
+        scm = IntervenedSCM(Mechanisms(weights, torch.zeros_like(noise), noise), self.done[rows], self.actuator[rows])
         z = sample_ancestrally(scm, order)  # its posterior is its prior, so it cancels from the ELBO and needs no site
         with poutine.scale(scale=self.count / rows.shape[1] * max(THESIS_COLUMNS / self.width, 1)):
             draw_readout(self.network(z), self.network.deviation(), self.x[rows])

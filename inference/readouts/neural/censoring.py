@@ -6,18 +6,19 @@ from torch import Tensor
 from biols.inference.algebra import eye
 from biols.inference.mechanisms.linear import Mechanisms
 from biols.inference.randomness import Randomness
-from biols.inference.readouts.neural.dense_scm import fit_mechanisms, free_scatters, improve_order
+from biols.inference.readouts.neural.dense_scm import causal_order, fit_mechanisms, free_scatters
+from biols.interventions import Interventions
 
 SWEEPS_TO_EXPECT = 30
 
 
 class Censored:
-    """Readings `z`, of which those outside `low` to `high` say only that. `values` is NaN where nothing was set."""
+    """Readings `z`, of which those outside `low` to `high` say only that."""
 
-    def __init__(self, z: Tensor, low: Tensor, high: Tensor, values: Tensor) -> None:
-        self.is_free = values.isnan()
+    def __init__(self, z: Tensor, low: Tensor, high: Tensor, done: Interventions[Tensor]) -> None:
+        self.is_free = done.free
         side = (z > high).to(z) - (z < low).to(z)
-        self.z = torch.where((side != 0) & ~self.is_free, values, z)
+        self.z = torch.where((side != 0) & done.known, done.value, z)
         self.side = side * self.is_free
         self.bound = torch.where(side > 0, high, low)
         self.hidden = [(j, rows[:, 0]) for j, column in enumerate(self.side.T) if len(rows := column.nonzero())]
@@ -34,16 +35,15 @@ class Censored:
             self.sweep(mechanisms, None)
         return self.z
 
-    def impute(self, order: list[int], rounds: int, random: Randomness) -> list[int]:
-        """Stochastic EM: draw the hidden latents under the SCM, and refit the SCM to them. Returns its order."""
+    def impute(self, rounds: int, random: Randomness) -> None:
+        """Stochastic EM: draw the hidden latents under the SCM, and refit the SCM to them."""
         for count in range(rounds):
             scatter = free_scatters(self.z, self.is_free)
             if count % 5 == 0:
-                order = improve_order(scatter, order)
+                order = causal_order(scatter)
             mechanisms = fit_mechanisms(scatter, order)
             for _ in range(3):
                 self.sweep(mechanisms, random)
-        return order
 
     def sweep(self, mechanisms: Mechanisms, random: Randomness | None) -> None:
         """Redraw each hidden latent from its truncated Gaussian given the rest; without `random`, take its mean."""

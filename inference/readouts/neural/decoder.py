@@ -53,15 +53,3 @@ class Decoder(torch.nn.Module):
     def _hidden(self, z: Tensor) -> tuple[Tensor, Tensor]:
         inner = affine(z, self.first).relu()
         return inner, affine(inner, self.second).relu()
-
-
-def with_ones(rows: Tensor) -> Tensor:
-    return torch.nn.functional.pad(rows, (0, 1), value=1.0)
-
-
-def least_squares(inputs: Tensor, outputs: Tensor, ridge: float = 1e-6) -> Tensor:
-    """The matrix for `affine`, with a ridge relative to the inputs' mean square."""
-    design = with_ones(inputs).double()
-    gram = design.T @ design
-    gram.diagonal()[:-1] += ridge * gram.diagonal().mean()
-    return torch.linalg.solve(gram, design.T @ outputs.double()).to(outputs)

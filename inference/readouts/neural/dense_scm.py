@@ -6,7 +6,7 @@ A sparse graph would bend the decoder towards itself, and then be confirmed by t
 import torch
 from torch import Tensor
 
-from biols.inference.algebra import eye
+from biols.inference.algebra import count_up, eye
 from biols.inference.mechanisms.linear import Mechanisms
 
 RIDGE = 1e-2
@@ -32,33 +32,38 @@ def free_scatters(z: Tensor, is_free: Tensor) -> Tensor:
     return scatter
 
 
-def improve_order(scatter: Tensor, order: list[int]) -> list[int]:
-    """Move each variable in turn to where the likelihood, `-sum_j n_j log(residual variance_j) / 2`, is greatest."""
-    d, rows = len(order), scatter[:, -1, -1]
-    place = torch.arange(d - 1, device=scatter.device)
-    for moved in list(order):
-        rest = [other for other in order if other != moved]
-        columns = [d, *rest, moved]
-        factor = torch.linalg.cholesky(scatter[:, columns][:, :, columns])
-        # unexplained[j, m]: what the first m columns leave of `moved`, over the rows where j is free.
-        unexplained = factor[:, -1].square().flip(1).cumsum(1).flip(1)
-        gain_as_parent = -rows[rest] * (unexplained[rest, place + 2] / unexplained[rest, place + 1]).log()
-        gain_of_followers = torch.nn.functional.pad(gain_as_parent.flip(0).cumsum(0).flip(0), (0, 1))
-        rest.insert(int((gain_of_followers - rows[moved] * unexplained[moved, 1:].log()).argmax()), moved)
-        order = rest
-    return order
+def causal_order(scatter: Tensor) -> Tensor:
+    """`(d,)` variables, first cause first, found by taking off the likeliest sink again and again.
+
+    Over the `n_j` rows where `j` is free, `i` adds `-n_j log(1 - r^2) / 2` to its likelihood, with `r` their partial
+    correlation given all that remain. Setting a child cuts it from its parent, so the parent adds more than it gains.
+    A sink is a variable that adds no more to any other than that one adds to it.
+    """
+    d, rows = len(scatter), scatter[:, -1:, -1]
+    precision, own = torch.linalg.inv(scatter)[:, :d, :d].contiguous(), count_up(d, scatter.device)
+    remains, sinks = torch.ones_like(own, dtype=torch.bool), []
+    for _ in range(d):
+        diagonal = precision.diagonal(dim1=1, dim2=2)
+        explained = precision[own, own].square() / (diagonal * diagonal.diagonal()[:, None])
+        gains = (-rows * (1 - explained).clamp(min=1e-12).log()).where(remains & remains[:, None], 0.0)
+        sink = (gains.T - gains).clamp(min=0).sum(1).where(remains, torch.inf).argmin(0, keepdim=True)
+        column = precision.index_select(2, sink)
+        precision.baddbmm_(column / column.index_select(1, sink), column.mT, alpha=-1)  # the sink is integrated out
+        remains[sink] = False
+        sinks.append(sink)
+    return torch.cat(sinks[::-1])
 
 
-def fit_mechanisms(scatter: Tensor, order: list[int]) -> Mechanisms:
-    """Regress each variable on all those before it; float32."""
-    d = len(order)
-    columns, place = [d, *order], torch.arange(d, device=scatter.device)
+def fit_mechanisms(scatter: Tensor, order: Tensor | None = None) -> Mechanisms:
+    """Regress each variable on all those before it, by default in the `causal_order`; float32."""
+    d, order = len(scatter), causal_order(scatter) if order is None else order
+    columns, place = torch.nn.functional.pad(order, (1, 0), value=d), count_up(d, scatter.device)
     factor = torch.linalg.cholesky(scatter[order][:, columns][:, :, columns])
     pivot = factor[place, place + 1, place + 1]
     # Row m of a Cholesky factor's inverse is column m's residual on those before it, divided by the pivot.
     own = eye(d + 1, factor)[1:, :, None]
     slopes = own[..., 0] - pivot[:, None] * torch.linalg.solve_triangular(factor.mT, own, upper=True)[..., 0]
-    back = torch.tensor(order, device=scatter.device).argsort()
+    back = order.argsort()
     # A variable with fewer rows than predecessors fits exactly, so one row of unit noise is added.
     freedom = (scatter[order, -1, -1] - place).clamp(min=1)
     noise = ((pivot.square() + 1) / freedom).sqrt()

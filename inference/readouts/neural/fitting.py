@@ -8,13 +8,15 @@ from torch import Tensor
 
 from biols.dataset import evenly
 from biols.inference.randomness import Randomness
-from biols.inference.readouts.neural.decoder import Decoder, least_squares
+from biols.inference.readouts.neural.decoder import Decoder
 from biols.inference.readouts.neural.guidance import counted, needs_guidance
 from biols.inference.readouts.neural.inversion import first_guess
-from biols.inference.readouts.neural.labels import Labels
-from biols.inference.readouts.neural.readouts import INVERSION_STEPS, MlpReadout
+from biols.inference.readouts.neural.locating import Located, finish
+from biols.inference.readouts.neural.regression import least_squares
 from biols.inference.readouts.neural.start import linear_start
-from biols.inference.readouts.neural.training import Schedule, Trainer
+from biols.inference.readouts.neural.state import INVERSION_STEPS, NeuralReadout
+from biols.inference.readouts.neural.supervision import Supervision
+from biols.inference.readouts.neural.training import Descent, Trainer
 
 HELD_OUT_EVERY = 16
 CORE_ROWS, CORE_ROWS_PER_LATENT = 1500, 75
@@ -35,25 +37,25 @@ def held_out(rows: int, device: torch.device) -> Tensor:
 
 
 def train_afresh(
-    kind: type[MlpReadout], x: Tensor, labels: Labels, curved: bool, rank: int, random: Randomness
-) -> tuple[MlpReadout, Trainer]:
+    kind: type[NeuralReadout], x: Tensor, supervision: Supervision, curved: bool, rank: int, random: Randomness
+) -> tuple[NeuralReadout, Located]:
     """`rank` is how many linear components stand above the noise."""
-    values, (n, d) = labels.values, labels.values.shape
+    done, (n, d) = supervision.done, supervision.done.value.shape
     width, codes = (max(WIDTH, 4 * d), max(128, 3 * d)) if curved else (0, rank + 8)
     readout = kind(shape=list(x.shape[1:]), latents=d, width=width, codes=codes, rows=0, first_rows=n).to(x.device)
     usable = (~held_out(n, x.device)).nonzero()[:, 0]
-    core = usable[_most_set(~values[usable].isnan(), random)]
+    core = usable[_most_set(done.known[usable], random)]
     readout.compression.fit(x, core)
     code = readout.compression.compress(x)
     readout.decoder = Decoder(d, width, code.shape[1]).to(x.device)
-    readout.labelled, readout.ranged = labels.usable, labels.ranged
-    readout.centre = values.nanmean(0).nan_to_num()
-    readout.unit = (values - readout.centre).square().nanmean(0).sqrt().where(labels.ranged, 1.0)
+    readout.labelled, readout.ranged = supervision.usable, supervision.ranged
+    readout.centre, readout.unit = done.mean(), done.deviation().where(supervision.ranged, 1.0)
 
-    z, error = linear_start(code, labels.standard(readout), labels.ranged, core)
+    z, error = linear_start(code, supervision.standard(readout.centre, readout.unit), supervision.ranged, core)
     size = z[core].square().mean(1).median().sqrt()
     readout.unit *= size
-    trainer = Trainer(readout.decoder, code, labels.standard(readout), z / size, error.clamp(max=0.2) / size, random)
+    standard = supervision.standard(readout.centre, readout.unit)
+    trainer = Trainer(readout.decoder, code, standard, z / size, error.clamp(max=0.2) / size, random)
 
     if curved:
         readout.decoder.randomise(random)
@@ -61,9 +63,9 @@ def train_afresh(
     else:
         readout.decoder.last.copy_(least_squares(trainer.z[core], code[core]))
         trainer.imitate(core, 0, RATE)
-    trainer.fit_scm(core, trainer.z[core], sweeps=3)
+    trainer.fit_scm(core, trainer.z[core])
     steps = _cold_steps(len(core), d) if curved else STRAIGHT_STEPS
-    trainer.train(core, _schedule(trainer, steps, len(core), cold=True))
+    trainer.train(core, _descent(trainer, steps, len(core), cold=True))
     readout.known, readout.actuator = trainer.z[core], trainer.actuator
     readout.guided.fill_(curved and needs_guidance(readout, trainer, core))
     readout.known = trainer.z[:0]
@@ -71,43 +73,46 @@ def train_afresh(
         known, trainer.z = trainer.z[core], first_guess(readout.decoder, code, trainer.z[core])
         trainer.z[core] = known
         _polish(readout, trainer, int(POLISH * steps))
-    return readout, trainer
+    return finish(readout, trainer, x)
 
 
-def train_further(previous: MlpReadout, x: Tensor, labels: Labels, random: Randomness) -> tuple[MlpReadout, Trainer]:
+def train_further(
+    previous: NeuralReadout, x: Tensor, supervision: Supervision, random: Randomness
+) -> tuple[NeuralReadout, Located]:
     readout = copy.deepcopy(previous).to(x.device)
     code = readout.compression.compress(x)
     z = first_guess(readout.decoder, code, readout.known.clamp(readout.low, readout.high))
-    trainer = Trainer(readout.decoder, code, labels.standard(readout), z, readout.actuator, random)
+    standard = supervision.standard(readout.centre, readout.unit)
+    trainer = Trainer(readout.decoder, code, standard, z, readout.actuator, random)
     earlier = evenly(torch.arange(min(len(z), len(readout.known)), device=x.device), 4096)
-    trainer.fit_scm(earlier, z[earlier], sweeps=3)
+    trainer.fit_scm(earlier, z[earlier])
     share = min(max(1 - len(readout.known) / len(x), WARM_SHARES[0]), WARM_SHARES[1])
     steps = math.ceil(share * (_cold_steps(len(x), z.shape[1]) if readout.curved else STRAIGHT_STEPS))
     _polish(readout, trainer, steps)
-    return readout, trainer
+    return finish(readout, trainer, x)
 
 
-def _polish(readout: MlpReadout, trainer: Trainer, steps: int) -> None:
+def _polish(readout: NeuralReadout, trainer: Trainer, steps: int) -> None:
     """Train on the rows that `readout` has not read yet, whose latents are only guesses, and a sample of the rest."""
-    is_usable = ~held_out(len(trainer.z), trainer.z.device) & (counted(trainer.values) | ~readout.guided)
+    is_usable = ~held_out(len(trainer.z), trainer.z.device) & (counted(trainer.done) | ~readout.guided)
     usable, first_new = is_usable.nonzero()[:, 0], len(readout.known)
     is_new = usable >= first_new
     size = min(MOST_TRAINING_ROWS, 48 * steps + (1024 if first_new else 4096))
     ranking = trainer.random.uniform(len(usable)) - is_new * float(is_new.sum() < size / 2)
     pool = usable[ranking.argsort()[:size]]
     trainer.settle(pool[pool >= first_new], INVERSION_STEPS)
-    trainer.train(pool, _schedule(trainer, steps, len(pool), cold=False))
+    trainer.train(pool, _descent(trainer, steps, len(pool), cold=False))
 
 
 def _cold_steps(rows: int, d: int) -> int:
     return int(min(1500, 300 * d**0.5) * min(1.0, rows / 1000) ** 0.5)
 
 
-def _schedule(trainer: Trainer, steps: int, rows: int, *, cold: bool) -> Schedule:
+def _descent(trainer: Trainer, steps: int, rows: int, *, cold: bool) -> Descent:
     scarcity, pace = min(1.0, FEW_ROWS / rows), 1.0 if cold else 0.4
     if not trainer.decoder.width:  # it starts from least squares, and has little way to go
-        return Schedule(steps, pace * RATE / 20, 0.0, cold)
-    return Schedule(steps, pace * RATE * scarcity**0.5, pace * DECAY * scarcity**2, cold)
+        return Descent(steps, pace * RATE / 20, 0.0, cold)
+    return Descent(steps, pace * RATE * scarcity**0.5, pace * DECAY * scarcity**2, cold)
 
 
 def _most_set(is_set: Tensor, random: Randomness) -> Tensor:

@@ -12,7 +12,8 @@ from torch import Tensor
 from biols.dataset import evenly
 from biols.inference.algebra import affine, eye
 from biols.inference.model.scm import IntervenedSCM
-from biols.inference.readouts.neural.decoder import Decoder, least_squares
+from biols.inference.readouts.neural.decoder import Decoder
+from biols.inference.readouts.neural.regression import least_squares
 
 QUIETEST_ROW = 0.5
 """The least noise variance that a row is credited with, relative to a typical row."""

@@ -1,111 +1,72 @@
-"""The `mlp` and `conv` readouts, as they are stored and used."""
+"""The `mlp` and `conv` readouts, and when they are trained afresh.
 
-from typing import TYPE_CHECKING
+Training needs Pyro, which a linear campaign should not wait for, so it is imported where it is used.
+"""
 
-import torch
-from torch import Tensor
-
-from biols.inference.readouts.contract import Readout
+from biols.errors import InputError
+from biols.inference.randomness import Randomness
+from biols.inference.readouts.contract import Reading, ReadoutData
+from biols.inference.readouts.linear import LinearReadout
 from biols.inference.readouts.neural.compression import Compression, ConvolutionalCompression
-from biols.inference.readouts.neural.decoder import Decoder
+from biols.inference.readouts.neural.curvature import assess
+from biols.inference.readouts.neural.state import NeuralReadout
+from biols.inference.readouts.neural.supervision import Supervision
 
-if TYPE_CHECKING:
-    from biols.inference.readouts.neural.inversion import Laplace
+FEWEST_ROWS = 64
+GROWTH = 2
+"""Once the rows have grown by this factor, the readout is chosen and trained afresh, and so forgets early mistakes."""
+SCARCE_ROWS, SCARCE_GROWTH = 500, 1.25
+"""A curved decoder that began on few rows has the worst mistakes, and a few more steps do not undo them."""
+KEPT_ROWS = 0.9
+"""Leaving a few outliers out is no reason to train afresh."""
 
-INVERSION_STEPS = 16
-VAGUENESS = 2.0
-"""A row is read under a Gaussian this much wider than the latents' own, so that it owes nothing to any graph."""
 
-
-class MlpReadout(Readout):
-    """`x = expand(decoder(z)) + noise`. Features are the latents: `centre + unit * z`, in the user's units."""
-
+class MlpReadout(NeuralReadout):
     kind = "mlp"
     compression_type = Compression
-    centre: Tensor
-    unit: Tensor
-    labelled: Tensor
-    """`(d,)` whether set values name the latent. The others only span what is left."""
-    ranged: Tensor
-    """`(d,)` whether they differ, and so give its sign and scale."""
-    guided: Tensor
-    """Whether rows are read with their set values, because the readout alone leaves the latents too vague."""
-    actuator: Tensor
-    low: Tensor
-    high: Tensor
-    """`(d,)` the `z` beyond which the readout no longer changes."""
-    margin: Tensor
-    """`(d,)` a latent read this close to such a limit may lie anywhere beyond it."""
-    resting: Tensor
-    """`(d + 2, d)` the weights, intercept and noise of the latents when nothing is set."""
-    known: Tensor
-    """The latents of the rows that it was trained on; the next round starts from them."""
-    noise: Tensor
 
-    def __init__(self, *, shape: list[int], latents: int, width: int, codes: int, rows: int, first_rows: int) -> None:
-        """`first_rows` is how many rows there were when training last started from nothing."""
-        super().__init__()
-        self.shape, self.first_rows = shape, first_rows
-        self.compression = self.compression_type(shape, codes)
-        self.decoder = Decoder(latents, width, codes)
-        for name in ("centre", "unit"):
-            self.register_buffer(name, torch.zeros(latents, dtype=torch.float64))
-        for name, value in {"actuator": 1.0, "low": -torch.inf, "high": torch.inf, "margin": 0.0}.items():
-            self.register_buffer(name, torch.full((latents,), value, dtype=torch.float32))
-        for name in ("labelled", "ranged"):
-            self.register_buffer(name, torch.zeros(latents, dtype=torch.bool))
-        self.register_buffer("guided", torch.tensor(False))
-        self.register_buffer("resting", torch.zeros(latents + 2, latents, dtype=torch.float32))
-        self.register_buffer("known", torch.zeros(rows, latents, dtype=torch.float32))
-        self.register_buffer("noise", torch.zeros(shape, dtype=torch.float64))
+    @classmethod
+    def fit(cls, data: ReadoutData, *, only_if_needed: bool = False, was_curved: bool = False) -> Reading:
+        """Train from nothing. The reading is linear while nothing can be learned, or where it need not be more."""
+        linear, supervision = LinearReadout.fit(data), Supervision.of(data.done)
+        (n, rank), d = linear.features.shape, len(supervision.ranged)
+        if n < max(FEWEST_ROWS, 4 * d) or rank < d or not supervision.usable.any():
+            return linear
+        ranged = supervision.done.only(supervision.ranged)
+        needs = assess(linear, ranged, data.experiment, expects_curves=was_curved or not only_if_needed)
+        if only_if_needed and not any(needs):
+            return linear
+        from biols.inference.readouts.neural.fitting import train_afresh
+        from biols.inference.readouts.neural.measuring import take_reading
 
-    @property
-    def arguments(self) -> dict[str, object]:  # type: ignore[override]
-        rows, latents = self.known.shape
-        sizes = {"latents": latents, "width": self.decoder.width, "codes": len(self.decoder.whitener), "rows": rows}
-        return {"shape": self.shape, **sizes, "first_rows": self.first_rows}
+        random = Randomness(data.seed, data.device)
+        return take_reading(*train_afresh(cls, data.x, supervision, needs.curved, rank, random))
 
-    @property
-    def curved(self) -> bool:
-        """Whether the decoder has hidden layers."""
-        return self.decoder.width > 0
+    def refit(self, data: ReadoutData, *, settled: bool) -> Reading | None:
+        """Train a copy a little further, unless too much has changed."""
+        supervision = Supervision.of(data.done)
+        growth = SCARCE_GROWTH if self.curved and self.first_rows < SCARCE_ROWS else GROWTH
+        if (
+            self.shape != data.shape
+            or self.labelled.tolist() != supervision.usable.tolist()
+            or self.ranged.tolist() != supervision.ranged.tolist()
+            or not KEPT_ROWS * len(self.known) <= len(data.x) < growth * self.first_rows
+        ):
+            return None
+        from biols.inference.readouts.neural.fitting import train_further
+        from biols.inference.readouts.neural.measuring import take_reading
 
-    def encode(self, x: Tensor) -> Tensor:
-        """A latent that saturates the readout is given its expected value, as if nothing were set."""
-        # These modules import Pyro, which loading a posterior should not wait for.
-        from biols.inference.mechanisms.linear import Mechanisms
-        from biols.inference.readouts.neural.censoring import Censored
-        from biols.inference.readouts.neural.inversion import first_guess
-
-        codes = self.compression.compress(x)
-        z = self.locate(codes, first_guess(self.decoder, codes, self.known)).mode
-        censored = Censored(z, self.low + self.margin, self.high - self.margin, torch.full_like(z, torch.nan))
-        z = censored.expected(Mechanisms(self.resting[:-2], self.resting[-2], self.resting[-1]))
-        return self.centre + self.unit * z
-
-    def decode(self, features: Tensor) -> Tensor:
-        z = ((features - self.centre) / self.unit).float()
-        return self.compression.expand(self.decoder(z.clamp(self.low, self.high)))
-
-    def deviation(self) -> Tensor:
-        return self.noise
-
-    def locate(self, codes: Tensor, start: Tensor) -> "Laplace":
-        """The latents that the codes alone point to."""
-        from biols.inference.model.scm import IntervenedSCM
-        from biols.inference.readouts.neural.dense_scm import fit_mechanisms, free_scatters
-        from biols.inference.readouts.neural.inversion import invert
-
-        d = len(self.unit)
-        everywhere = torch.ones_like(self.known[:, :1], dtype=torch.bool)
-        overall = fit_mechanisms(free_scatters(self.known, everywhere).expand(d, -1, -1), list(range(d)))
-        vague = overall._replace(noise=overall.noise * (1.0 if self.guided else VAGUENESS))
-        unset = torch.full_like(start, torch.nan)
-        return invert(
-            self.decoder, codes, start, lambda rows: IntervenedSCM(vague, unset[rows], self.actuator), INVERSION_STEPS
-        )
+        return take_reading(*train_further(self, data.x, supervision, Randomness(data.seed, data.device)))
 
 
 class ConvReadout(MlpReadout):
     kind = "conv"
     compression_type = ConvolutionalCompression
+
+    @classmethod
+    def fit(cls, data: ReadoutData, *, only_if_needed: bool = False, was_curved: bool = False) -> Reading:
+        if len(data.shape) != 3:
+            raise InputError(
+                f'posterior.readout = "conv" needs images, but each row holds {data.shape[0]} columns. Use "mlp".'
+            )
+        return super().fit(data, only_if_needed=only_if_needed, was_curved=was_curved)

@@ -14,13 +14,14 @@ import torch
 from torch import Tensor
 
 from biols.inference.algebra import affine, eye
-from biols.inference.mechanisms.linear import Mechanisms
 from biols.inference.model.scm import IntervenedSCM, draw_latents, draw_readout, negative_elbo
 from biols.inference.randomness import Randomness
-from biols.inference.readouts.neural.decoder import Decoder, with_ones
-from biols.inference.readouts.neural.dense_scm import fit_mechanisms, free_scatters, improve_order, scatters
+from biols.inference.readouts.neural.decoder import Decoder
+from biols.inference.readouts.neural.dense_scm import fit_mechanisms, free_scatters, scatters
 from biols.inference.readouts.neural.inversion import Laplace, energy, invert, misfit, noisiness_of
+from biols.inference.readouts.neural.regression import with_ones
 from biols.inference.readouts.neural.soap import Soap
+from biols.interventions import Interventions
 
 BATCH = 256
 BLOCK_ROWS = 4096
@@ -33,7 +34,9 @@ SLACK = 0.15
 
 
 @dataclass(frozen=True)
-class Schedule:
+class Descent:
+    """How long and how fast the decoder is trained."""
+
     steps: int
     rate: float
     decay: float
@@ -48,8 +51,8 @@ class Schedule:
         return min(1.0, max(0.0, 5 * (step / self.steps - 0.7))) if self.cold else 1.0
 
 
-def model(decoder: Decoder, scm: tuple[Mechanisms, Tensor, Tensor], codes: Tensor, guide: Laplace, _: Tensor) -> None:
-    z = draw_latents(*scm)
+def model(decoder: Decoder, prior: IntervenedSCM, codes: Tensor, guide: Laplace, _: Tensor) -> None:
+    z = draw_latents(prior)
     draw_readout(decoder(z) @ decoder.whitener, guide.noisiness.sqrt()[:, None], codes @ decoder.whitener)
 
 
@@ -61,20 +64,25 @@ def laplace_guide(_: Decoder, __: object, ___: Tensor, guide: Laplace, white: Te
 
 
 class Trainer:
-    """Holds the decoder and `z`, every row's latents, and changes both in place. `values` is NaN where unlabelled."""
+    """Holds the decoder and `z`, every row's latents, and changes both in place."""
 
     def __init__(
-        self, decoder: Decoder, codes: Tensor, values: Tensor, z: Tensor, actuator: Tensor, random: Randomness
+        self,
+        decoder: Decoder,
+        codes: Tensor,
+        done: Interventions[Tensor],
+        z: Tensor,
+        actuator: Tensor,
+        random: Randomness,
     ) -> None:
-        self.decoder, self.codes, self.values, self.z = decoder, codes, values, z
+        self.decoder, self.codes, self.done, self.z = decoder, codes, done, z
         self.actuator, self.random = actuator, random
-        self.unscaled = (values.nan_to_num() == 0).all(0)
-        self.order = list(range(z.shape[1]))
+        self.unscaled = (done.value == 0).all(0)
         self.layers = [decoder.first, decoder.second, decoder.last] if decoder.width else [decoder.last]
         self.optimisers = [Soap(layer) for layer in self.layers]
 
     def prior(self, rows: Tensor) -> IntervenedSCM:
-        return IntervenedSCM(self.mechanisms, self.values[rows], self.actuator)
+        return IntervenedSCM(self.mechanisms, self.done[rows], self.actuator)
 
     def settle(self, rows: Tensor, steps: int) -> Laplace:
         """Move these rows' latents to their mode."""
@@ -92,28 +100,25 @@ class Trainer:
             self._descend(gradients, rate * min(1.0, (step + 1) / 20), 0.0)
         self._fit_noise(rows, self.z[rows])
 
-    def train(self, pool: Tensor, schedule: Schedule) -> None:
+    def train(self, pool: Tensor, descent: Descent) -> None:
         block_steps = 25 if len(pool) <= BLOCK_ROWS // 2 else 50
         blocks = self._batches(len(pool), BLOCK_ROWS)
-        for first in range(0, schedule.steps, block_steps):
+        for first in range(0, descent.steps, block_steps):
             rows = pool[next(blocks)]
             guide = self.settle(rows, 1)
-            steps = range(first, min(first + block_steps, schedule.steps))
+            steps = range(first, min(first + block_steps, descent.steps))
             for step, batch in zip(steps, self._batches(len(rows)), strict=False):
                 local = Laplace(self.z[rows[batch]], guide.root[batch], guide.noisiness[batch])
-                self._step(rows[batch], local, schedule, step)
+                self._step(rows[batch], local, descent, step)
             self._realign(rows, guide.variance())
             drawn = guide._replace(mode=self.z[rows]).displaced(self.random.normal(*guide.mode.shape).float())
             self._fit_noise(rows, drawn)
             self.fit_scm(rows, drawn)
 
-    def fit_scm(self, rows: Tensor, z: Tensor, sweeps: int = 1) -> None:
-        scatter = free_scatters(z, self.values[rows].isnan())
-        for _ in range(sweeps):
-            self.order = improve_order(scatter, self.order)
-        self.mechanisms = fit_mechanisms(scatter, self.order)
+    def fit_scm(self, rows: Tensor, z: Tensor) -> None:
+        self.mechanisms = fit_mechanisms(free_scatters(z, ~self.done.known[rows]))
 
-    def _step(self, rows: Tensor, guide: Laplace, schedule: Schedule, step: int) -> None:
+    def _step(self, rows: Tensor, guide: Laplace, descent: Descent, step: int) -> None:
         """One step on the ELBO. The guide's mean first catches up with the decoder, or it would hold it back."""
         codes, prior, mode = self.codes[rows], self.prior(rows), guide.mode
         with _differentiable([mode]):
@@ -121,16 +126,15 @@ class Trainer:
             (gradient,) = torch.autograd.grad(energies.sum(), mode)
         guide = guide._replace(mode=_newton(guide, gradient, energies.detach()))
 
-        white = schedule.temperature(step) * self.random.normal(*mode.shape).float()
-        scm = (self.mechanisms, self.values[rows], self.actuator)
+        white = descent.temperature(step) * self.random.normal(*mode.shape).float()
         with _differentiable([guide.mode, *self.layers]):
-            loss = negative_elbo(model, laplace_guide, self.decoder, scm, codes, guide, white)
+            loss = negative_elbo(model, laplace_guide, self.decoder, prior, codes, guide, white)
             gradient, *gradients = torch.autograd.grad(loss, [guide.mode, *self.layers])
         self.z[rows] = _newton(guide, gradient, energies.detach(), white)
         # The loss sharpens as the noise is learned; the optimiser's memory of it should not.
         size = len(rows) * self.decoder.whitener.norm()
-        speed = schedule.speed(step)
-        self._descend([each / size for each in gradients], schedule.rate * speed, schedule.decay * speed)
+        speed = descent.speed(step)
+        self._descend([each / size for each in gradients], descent.rate * speed, descent.decay * speed)
 
     def _descend(self, gradients: list[Tensor] | tuple[Tensor, ...], rate: float, decay: float) -> None:
         for optimiser, gradient in zip(self.optimisers, gradients, strict=True):
@@ -142,9 +146,9 @@ class Trainer:
         The prior holds a set latent near its value, so gradient steps hardly feel a tilted axis. The readout's own
         estimate is off by `gap / say`, where `say` is its share of the precision: regress that on the latents.
         """
-        z, is_set = self.z[rows], ~self.values[rows].isnan()
+        z, is_set = self.z[rows], self.done.known[rows]
         say = (1 - variance / self.actuator.square()).clamp(min=1e-3) * is_set
-        gap = (z - self.values[rows]).nan_to_num()
+        gap = (z - self.done.value[rows]) * is_set
         identity = eye(z.shape[1] + 1, z)
         tilt = torch.linalg.solve(scatters(z, say) + identity, (gap.T @ with_ones(z)).double()).T.float()
         tilt /= (2 * torch.linalg.matrix_norm(tilt, 2)).clamp(min=1)  # so that the change can be undone
@@ -158,7 +162,7 @@ class Trainer:
         self.decoder.absorb(change)
         moved = torch.linalg.solve(change[:-1], self.z - change[-1], left=False)
         moved[rows] = torch.where(is_set, z - say * affine(z, tilt), moved[rows])
-        elsewhere = ~self.values.isnan()
+        elsewhere = self.done.known.clone()
         elsewhere[rows] = False
         self.z = torch.where(elsewhere, self.z, moved)
 

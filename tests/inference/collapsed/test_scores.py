@@ -22,6 +22,7 @@ from biols.inference.mechanisms.tables import ParentTable
 from biols.inference.model.scm import IntervenedSCM, draw_latents, negative_elbo
 from biols.inference.model.story import INTERCEPT_SPREAD, biols_model, draw_mechanisms
 from biols.inference.randomness import Randomness
+from biols.interventions import Interventions
 from biols.scm import SCM
 
 RIDGE = torch.tensor([0.5, 2.0, 1.0, 3.0], dtype=torch.float64)
@@ -51,7 +52,7 @@ def log_evidence(z, free, graph):
 
     def model():
         mechanisms = draw_mechanisms(graph.double(), RIDGE, dip_width=torch.tensor(1e-9, dtype=torch.float64))
-        draw_latents(mechanisms, z.where(~free, torch.nan), torch.ones(d))
+        draw_latents(IntervenedSCM(mechanisms, Interventions((~free).to(torch.int8), z * ~free, ~free), torch.ones(d)))
 
     total = poutine.trace(poutine.condition(model, data=point)).get_trace().log_prob_sum().item()
     for child in range(d):
@@ -153,7 +154,8 @@ def test_the_models_latents_match_ancestral_sampling():
     expected = scm.sample(values, np.random.default_rng(0))
     mechanisms = Mechanisms(*(torch.tensor(part) for part in (scm.weights, scm.intercept, scm.noise)))
     with poutine.seed(rng_seed=0):
-        drawn = IntervenedSCM(mechanisms, torch.tensor(values), torch.full((3,), 1e-6)).sample().numpy()
+        done = Interventions.of(values).map(torch.from_numpy)
+        drawn = IntervenedSCM(mechanisms, done, torch.full((3,), 1e-6)).sample().numpy()
     assert drawn.mean(0) == pytest.approx(expected.mean(0), abs=0.1)
     assert np.cov(drawn.T) == pytest.approx(np.cov(expected.T), rel=0.05, abs=0.1)
 

@@ -9,6 +9,7 @@ from biols.inference.engines.variational.horseshoe import Horseshoe
 from biols.inference.mechanisms.linear import Mechanisms
 from biols.inference.model.scm import IntervenedSCM
 from biols.inference.randomness import seeded
+from biols.interventions import Interventions
 
 
 @pytest.mark.parametrize("scale", [0.002, 1.0])
@@ -41,7 +42,8 @@ def test_ancestral_sampling_equals_solving_each_rows_mutated_matrix(seed):
     weights = (torch.tensor(rng.normal(size=(p, d, d))) * forward).requires_grad_()
     noise = torch.tensor(rng.uniform(1, 2, (p, d)), requires_grad=True)
     values = torch.tensor(np.where(rng.random((1, n, d)) < 0.3, rng.normal(size=(n, d)), np.nan))
-    scm = IntervenedSCM(Mechanisms(weights, torch.zeros_like(noise), noise), values, torch.zeros(d))
+    done = Interventions.of(values.numpy()).map(torch.from_numpy)
+    scm = IntervenedSCM(Mechanisms(weights, torch.zeros_like(noise), noise), done, torch.zeros(d))
     with seeded(seed, values.device):
         z = sample_ancestrally(scm, position.argsort(1))
     with seeded(seed, values.device):

@@ -7,7 +7,8 @@ import pytest
 import torch
 from scipy import stats
 
-from biols.dataset import Dataset, evenly
+from biols.dataset import evenly
+from biols.environments.sampling import random_experiments
 from biols.inference.algebra import affine
 from biols.inference.mechanisms.linear import Mechanisms
 from biols.inference.model.scm import IntervenedSCM
@@ -15,12 +16,14 @@ from biols.inference.randomness import Randomness
 from biols.inference.readouts.neural.censoring import Censored
 from biols.inference.readouts.neural.compression import Compression, ConvolutionalCompression
 from biols.inference.readouts.neural.decoder import Decoder
-from biols.inference.readouts.neural.dense_scm import fit_mechanisms, free_scatters, improve_order
+from biols.inference.readouts.neural.dense_scm import causal_order, fit_mechanisms, free_scatters
 from biols.inference.readouts.neural.errors import SAG, attenuation, sag_variance, scale_error, systematic_variance
 from biols.inference.readouts.neural.inversion import invert
-from biols.inference.readouts.neural.labels import Labels
+from biols.inference.readouts.neural.regression import least_squares
 from biols.inference.readouts.neural.saturation import find_limits
 from biols.inference.readouts.neural.soap import Soap
+from biols.inference.readouts.neural.supervision import Supervision, nothing_done
+from biols.interventions import Interventions
 
 CPU = torch.device("cpu")
 NAN = torch.nan
@@ -29,6 +32,10 @@ NAN = torch.nan
 @pytest.fixture(params=range(3))
 def random(request):
     return Randomness(request.param, CPU)
+
+
+def set_to(values):
+    return Interventions.of(np.asarray(values)).map(torch.from_numpy)
 
 
 def network(random, width=24, codes=12):
@@ -65,7 +72,7 @@ def test_inversion_is_exact_for_a_straight_decoder(random):
     decoder, weights = network(random, width=0), torch.tensor([[0, 0.7, 0], [0, 0, -1.2], [0, 0, 0]])
     mechanisms = Mechanisms(weights, torch.zeros(3), torch.tensor([1.0, 0.5, 2.0]))
     codes = decoder(random.normal(1, 3).float()) + random.normal(1, 12).float()
-    prior = IntervenedSCM(mechanisms, torch.full((1, 3), NAN), 1.0)
+    prior = IntervenedSCM(mechanisms, nothing_done(torch.zeros(1, 3)), 1.0)
     first = invert(decoder, codes, torch.zeros(1, 3), lambda rows: prior, 1)
 
     mixing = np.linalg.inv(np.eye(3) - weights.numpy()) * mechanisms.noise.numpy()[:, None]
@@ -79,7 +86,7 @@ def test_inversion_is_exact_for_a_straight_decoder(random):
 def test_inversion_follows_a_curved_decoder(random):
     decoder, z = network(random, width=64, codes=60), random.normal(200, 3).float()
     decoder.whitener.mul_(100)
-    vague, unset = Mechanisms(torch.zeros(3, 3), torch.zeros(3), torch.full((3,), 10.0)), torch.full_like(z, NAN)
+    vague, unset = Mechanisms(torch.zeros(3, 3), torch.zeros(3), torch.full((3,), 10.0)), nothing_done(z)
     start = z + 0.5 * random.normal(200, 3).float()
     found = invert(decoder, decoder(z), start, lambda rows: IntervenedSCM(vague, unset[rows], 1.0), 16)
     assert ((found.mode - z).abs().amax(1) < 1e-3).sum() >= 190  # a few rows stop at a kink
@@ -96,16 +103,27 @@ def test_the_dense_scm_is_least_squares_in_the_likeliest_order(random):
     orders = map(list, itertools.permutations(range(3)))
     best = min(orders, key=lambda order: sum(regress(j, order[:place])[1] for place, j in enumerate(order)))
     scatter = free_scatters(z, is_free)
-    assert improve_order(scatter, improve_order(scatter, best[::-1])) == best == [2, 0, 1]
-    weights, intercept, noise = fit_mechanisms(scatter, best)
+    assert causal_order(scatter).tolist() == best == [2, 0, 1]
+    weights, intercept, noise = fit_mechanisms(scatter)
     np.testing.assert_allclose([*weights[[2, 0], 1], intercept[1]], regress(1, [2, 0])[0], atol=1e-3)
     np.testing.assert_allclose(noise, 1, atol=0.06)
+
+
+def test_the_causal_order_puts_parents_first_in_larger_graphs(world):
+    backwards = edges = 0
+    for seed in range(20):
+        environment = world(seed, kind="identity", nodes=12, degree=2)
+        data = random_experiments(environment, sets=30, rows=60, deviation=2, seed=seed)
+        place = causal_order(free_scatters(torch.tensor(data.x), torch.tensor(~data.targets))).argsort().numpy()
+        backwards += (environment.truth.adjacency & (place[:, None] > place)).sum()
+        edges += environment.truth.adjacency.sum()
+    assert backwards <= 0.03 * edges
 
 
 def test_a_saturated_latent_follows_its_truncated_gaussian(random):
     mechanisms = Mechanisms(torch.tensor([[0, 2.0], [0, 0]]), torch.tensor([0, 1.0]), torch.tensor([1, 1.5]))
     z = torch.tensor([[1.0, 4.1]]).repeat(4000, 1)
-    censored = Censored(z, torch.full((2,), -4.0), torch.full((2,), 4.0), torch.full_like(z, NAN))
+    censored = Censored(z, torch.full((2,), -4.0), torch.full((2,), 4.0), nothing_done(z))
     exact = stats.truncnorm((4 - 3) / 1.5, np.inf, loc=3, scale=1.5)
     censored.sweep(mechanisms, random)
     assert stats.kstest(censored.z[:, 1], exact.cdf).pvalue > 1e-3
@@ -116,8 +134,9 @@ def test_imputing_undoes_the_bias_of_clipping(random):
     z, is_free = chain(random)
     limit = torch.tensor([3.0, torch.inf, torch.inf])
     clipped = z.clamp(-limit, limit)
-    censored = Censored(clipped, 0.01 - limit, limit - 0.01, z.where(~is_free, NAN))
-    order = censored.impute([0, 1, 2], 40, random)
+    censored = Censored(clipped, 0.01 - limit, limit - 0.01, set_to(z.where(~is_free, NAN)))
+    censored.impute(40, random)
+    order = causal_order(free_scatters(censored.z, is_free))
     weights = fit_mechanisms(free_scatters(censored.z, is_free), order).weights
     assert abs(fit_mechanisms(free_scatters(clipped, is_free), order).weights[2, 1]) > 0.2
     np.testing.assert_allclose(weights, [[0, -0.8, 0], [0, 0, 0], [1.5, 0, 0]], atol=0.08)
@@ -129,6 +148,14 @@ def test_a_limit_is_found_only_where_readings_pile_up(random):
     low, high = find_limits(z + 0.05 * random.normal(2000, 2), torch.ones(2000, 2, dtype=bool), torch.tensor(0.05))
     assert float(high[0]) == pytest.approx(4, abs=0.03)
     assert high[1].isinf() and low.isinf().all()
+
+
+def test_least_squares_is_numpys_and_bears_a_repeated_column(random):
+    inputs, outputs = random.normal(50, 3) + 2, random.normal(50, 2)
+    expected = np.linalg.lstsq(np.c_[inputs, np.ones(50)], outputs)[0]
+    np.testing.assert_allclose(least_squares(inputs, outputs), expected, atol=1e-4)
+    twice = least_squares(inputs[:, [0, 0, 1, 2]], outputs)
+    np.testing.assert_allclose(twice, np.r_[expected[:1] / 2, expected[:1] / 2, expected[1:]], atol=1e-4)
 
 
 def test_soap_solves_badly_conditioned_least_squares(random):
@@ -169,7 +196,7 @@ def test_the_systematic_error_is_measured_on_held_out_rows_alone():
 
     def error(in_training, held_out):
         gaps = torch.where(unseen[:, None], held_out, in_training) * ones
-        return float(systematic_variance(ones[0], gaps, ones, ones[:, 0], unseen)[0].sqrt())
+        return float(systematic_variance(ones[0], gaps.square(), ones.bool(), ones[:, 0], unseen)[0].sqrt())
 
     assert error(0.1, 1) == error(10, 1) < 0.5
     assert error(0.1, 10) > 5
@@ -179,26 +206,26 @@ def test_few_levels_leave_an_error_between_them(random):
     z, values = random.normal(600, 3), torch.full((600, 3), NAN).double()
     values[:300] = torch.stack([10 * z[:300, 0].sign(), 3 * z[:300, 1], 0 * z[:300, 2]], dim=1)
     z = values.where(~values.isnan(), z)
-    ends, spread, knocked_out = sag_variance(z, values, torch.tensor([True, True, False])).sqrt() / SAG
+    ends, spread, knocked_out = sag_variance(z, set_to(values), torch.tensor([True, True, False])).sqrt() / SAG
     assert float(ends) == pytest.approx(float((10 - z[300:, 0].abs()).square().mean().sqrt()))
     assert spread < 0.1 and float(knocked_out) == pytest.approx(float(z[:, 2].std()))
 
 
 def test_a_scale_is_less_sure_far_beyond_the_set_values():
     values = torch.tensor([[-1, -1, NAN], [1, 1, NAN], [NAN, NAN, NAN]])
-    near, far, never_set = scale_error(torch.ones(3), torch.tensor([[1.0, 20.0, 1.0]]).expand(3, -1), values)
+    near, far, never_set = scale_error(torch.ones(3), torch.tensor([[1.0, 20.0, 1.0]]).expand(3, -1), set_to(values))
     assert never_set == 0 < 4 * near < far
 
 
 def test_attenuation_is_what_noise_does_to_a_slope(random):
     values = 2 * random.normal(20000, 1)
     slope = stats.linregress((values + random.normal(20000, 1))[:, 0], values[:, 0]).slope
-    assert float(attenuation(torch.ones(1), values)) == pytest.approx(1 - slope, abs=0.01)
+    assert float(attenuation(torch.ones(1), set_to(values))) == pytest.approx(1 - slope, abs=0.01)
 
 
 def test_a_knock_out_names_a_latent_only_where_its_rivals_vary():
     values = np.full((90, 5), np.nan)
     values[:60, 0], values[:30, 1], values[:60, 2], values[:3, 3] = 0, 0, np.arange(60), np.arange(3)
-    labels = Labels.of(Dataset.of(np.zeros((90, 6)), values), CPU)
-    assert labels.usable.tolist() == [True, False, True, False, False]
-    assert labels.ranged.tolist() == [False, False, True, False, False]
+    supervision = Supervision.of(set_to(values))
+    assert supervision.usable.tolist() == [True, False, True, False, False]
+    assert supervision.ranged.tolist() == [False, False, True, False, False]

@@ -1,6 +1,7 @@
 """Whole fits through the neural readouts, on worlds small enough to train in seconds."""
 
 import contextlib
+import copy
 from dataclasses import replace
 from types import SimpleNamespace
 
@@ -9,15 +10,18 @@ import pytest
 import torch
 
 from biols.agent import Campaign
-from biols.dataset import Dataset, numbered
+from biols.dataset import Dataset, evenly, numbered
 from biols.environments import EnvironmentSettings, make_environment
 from biols.environments.sampling import random_experiments
 from biols.errors import InputError
 from biols.inference import Posterior, fit
-from biols.inference.readouts import neural
+from biols.inference.data.rows import interventions_of
+from biols.inference.randomness import Randomness
 from biols.inference.readouts.choice import read
+from biols.inference.readouts.contract import ReadoutData
 from biols.inference.readouts.neural import fitting, measuring
-from biols.inference.readouts.neural.choice import CURVED, assess, curvature
+from biols.inference.readouts.neural.curvature import CURVED, assess, curvature
+from biols.inference.readouts.neural.supervision import Supervision
 from biols.metrics import expected_shd, mcc, shd
 from biols.settings import PosteriorSettings
 
@@ -39,13 +43,13 @@ def errors(posterior, environment):
 
 def needs(data):
     linear = read(data, "linear", None, 0, CPU, settled=False)
-    return assess(linear, torch.tensor(data.values), torch.tensor(numbered(data.experiment)), expects_curves=False)
+    return assess(linear, interventions_of(data, CPU), torch.tensor(numbered(data.experiment)), expects_curves=False)
 
 
 @pytest.fixture(scope="module")
 def vectors():
     """A curved readout with a nuisance factor, whose columns have every scale, and include constants and copies."""
-    environment, data = simulate("mlp", nodes=4, seed=2, nuisance=1, readout_size=40)
+    environment, data = simulate("mlp", nodes=4, seed=2, rows=75, nuisance=1, readout_size=40)
 
     def export(x):
         return np.c_[x * np.logspace(-6, 6, 40) + 1e3, x[:, :3], np.ones(len(x))]
@@ -70,7 +74,7 @@ def test_a_curved_readout_gives_the_graph_and_the_latents_of_new_rows(vectors):
     posterior, truth = vectors.earlier, vectors.environment.truth
     x, z = fresh_rows(vectors.environment)
     assert posterior.readout.kind == "mlp" and posterior.readout.curved and not posterior.readout.guided
-    assert errors(posterior, vectors.environment) < 0.75  # one edge is faint: 0.1 to 0.55 by the training seed
+    assert errors(posterior, vectors.environment) < 0.5
     assert mcc(posterior.latents(vectors.export(x)), z) > 0.97
     np.testing.assert_allclose(posterior.mean_weights(), truth.weights, atol=0.25)
 
@@ -92,7 +96,21 @@ def test_a_warm_round_takes_few_steps_and_is_the_same_after_reloading(vectors, m
     assert [schedule.steps < 30 and not schedule.cold for schedule in schedules] == [True, True]
     assert warm.to_bytes() == resumed.to_bytes()
     assert vectors.earlier.to_bytes() == stored and torch.equal(torch.get_rng_state(), global_state)
-    assert errors(warm, vectors.environment) < 0.75
+    assert errors(warm, vectors.environment) < 0.5
+
+
+def test_reading_does_not_change_a_readout(vectors):
+    supervision = Supervision.of(interventions_of(vectors.data, CPU))
+    x = torch.tensor(vectors.data.x)
+    readout, located = fitting.train_further(vectors.earlier.readout, x, supervision, Randomness(0, CPU))
+    before = {name: tensor.clone() for name, tensor in readout.state_dict().items()}
+    first, _, second = (
+        measuring.take_reading(readout, located),
+        readout.encode(x),
+        measuring.take_reading(readout, located),
+    )
+    torch.testing.assert_close(dict(readout.state_dict()), before, rtol=0, atol=0)
+    assert torch.equal(first.features, second.features) and torch.equal(first.error, second.error)
 
 
 def test_saturating_pictures_give_the_graph_and_the_limits(pictures):
@@ -219,8 +237,10 @@ def test_the_closed_loop(tmp_path, kind, size, readout):
 
 
 def test_a_curved_readout_of_few_rows_does_not_outlast_a_third_more(vectors):
-    more = vectors.data.take(np.arange(370) % len(vectors.data))
-    assert neural.resume(more, torch.tensor(more.x), kind="auto", previous=vectors.earlier.readout, seed=0) is None
+    readout = copy.deepcopy(vectors.earlier.readout)
+    readout.known, readout.first_rows = readout.known[:360], 360
+    more = [ReadoutData(vectors.data.take(evenly(np.arange(len(vectors.data)), rows)), 0, CPU) for rows in (400, 480)]
+    assert [readout.refit(data, settled=False) is None for data in more] == [False, True]
 
 
 def test_a_gradient_step_never_makes_the_host_wait_for_the_device(vectors, monkeypatch, no_waiting):

@@ -73,10 +73,10 @@ def _refuse_mixing(name: str, given: list[Tensor]) -> None:
     """A GPU takes single numbers and indices from the CPU, and nothing else."""
     if not any(map(_is_there, given)) or (name in FOLLOWERS and (name != "__getitem__" or _is_there(given[0]))):
         return
-    if any(tensor.dim() and not _is_there(tensor) for tensor in given):
+    if any(not _is_there(tensor) and tensor.dim() for tensor in given):
         raise RuntimeError(
             f"{name.strip('_')} is given tensors on the CPU and on the GPU. "
-            "Make yours with device=posterior.weights.device, or move them there"
+            "Make yours on the device of those that you are given, or move them there"
         )
 
 
@@ -90,7 +90,8 @@ def _tensors(items: list | tuple) -> Iterator[Tensor]:
 
 def _memory(tensor: Tensor) -> Any:
     plain = torch.func.debug_unwrap(tensor)  # within vmap and grad, tensors are wrappers without a storage
-    return plain.untyped_storage() if plain.layout == torch.strided else plain
+    with torch._C.DisableTorchFunctionSubclass():  # a lazy layer's parameters refuse to be looked at
+        return plain.untyped_storage() if plain.layout == torch.strided else plain
 
 
 def _is_there(tensor: Tensor) -> bool:

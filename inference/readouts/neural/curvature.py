@@ -10,13 +10,14 @@ from biols.inference.algebra import affine, totals
 from biols.inference.data.identification import SPARE_ROWS
 from biols.inference.randomness import Randomness
 from biols.inference.readouts.contract import Reading
-from biols.inference.readouts.neural.decoder import least_squares, with_ones
+from biols.inference.readouts.neural.regression import least_squares, ridge_regression, with_ones
 from biols.inference.readouts.neural.saturation import SHARPEST, find_limits
+from biols.interventions import Interventions
 
 SAMPLE_ROWS = 2048
-MOST_KINKS = 128
+MOST_RANDOM_FEATURES = 128
 CURVED = 0.15
-"""How many directions' worth of held-out variance the kinks must explain."""
+"""How many directions' worth of held-out variance random features must explain."""
 STRAIGHT = 0.01
 """A decoder without hidden layers would take more than this for signal, and read worse than a linear map."""
 BENT = 0.03
@@ -24,10 +25,11 @@ BENT = 0.03
 CROOKED = 0.1
 """The share of a reading's error that must be a curve in the set value. Bent edges into noisy sensors fake less."""
 KNOTS = 7
+FEWEST_BEYOND = 12
 FEW_SPARE, CLOSE = 10, 0.25
 """A linear map will do if it needs this few components beyond one per variable, and errs by this share at most."""
 MOST_TESTED = 4
-KINK_RIDGE = 0.3
+RIDGE = 0.3
 
 
 class Needs(NamedTuple):
@@ -35,13 +37,13 @@ class Needs(NamedTuple):
     saturated: bool
 
 
-def assess(linear: Reading, values: Tensor, experiment: Tensor, expects_curves: bool) -> Needs:
-    """From the linear readout's whitened principal components, and the `(n, d)` set values."""
+def assess(linear: Reading, done: Interventions[Tensor], experiment: Tensor, *, expects_curves: bool) -> Needs:
+    """From the linear readout's whitened principal components, and the values that variables were set to."""
     features, offsets = linear.features, linear.offsets
     batch = experiment * (offsets is not None)  # the groups of rows that have offsets of their own
-    sample, d = evenly(features, SAMPLE_ROWS), values.shape[1]
-    labelled = (~values.isnan()).sum(0) >= features.shape[1] + 2 * SPARE_ROWS
-    encoders, error, spread = _read_back(features, values[:, labelled])
+    sample, d = evenly(features, SAMPLE_ROWS), done.value.shape[1]
+    labelled = done.known.sum(0) >= features.shape[1] + 2 * SPARE_ROWS
+    unmixing, error, spread = _read_back(features, done[:, labelled])
     # Many components can fake a curve's inverse near the set values. A few cannot, so curved spare ones do no harm.
     reads_all = features.shape[1] <= d + FEW_SPARE and bool((error / spread).nanmedian() < CLOSE)
     # A lower bar keeps a borderline readout from changing back and forth.
@@ -52,38 +54,38 @@ def assess(linear: Reading, values: Tensor, experiment: Tensor, expects_curves: 
     # A curve that mixes the variables would have left their span, if there are sensors enough to show that.
     spare_sensors = linear.readout.deviation().numel() - features.shape[1]
     may_mix = bend > STRAIGHT or linear.noise is None or spare_sensors <= 2 * FEW_SPARE
-    if (bend > bar and not reads_all) or _labels_bend(features, values, batch, may_mix):
+    if (bend > bar and not reads_all) or _values_bend(features, done, batch, may_mix):
         return Needs(curved=True, saturated=False)
     if bend > STRAIGHT or not labelled.any():
         return Needs(curved=False, saturated=False)
-    z, values = affine(sample, encoders), evenly(values, SAMPLE_ROWS)[:, labelled]
-    return Needs(curved=False, saturated=_saturates(z, values, error, evenly(batch, SAMPLE_ROWS)))
+    z, done = affine(sample, unmixing), evenly(done, SAMPLE_ROWS)[:, labelled]
+    return Needs(curved=False, saturated=_saturates(z, done, error, evenly(batch, SAMPLE_ROWS)))
 
 
 def curvature(features: Tensor, d: int, batch: Tensor) -> float:
-    """How much of the components after the first `d` is a kinked function of those, on held-out rows.
+    """How much of the components after the first `d` is a nonlinear function of those, on held-out rows.
 
     Under a linear readout these hold independent nuisance, or are absent. Under a curved one, all that is seen lies on
     a `d`-dimensional surface.
     """
     sizes = [size for size in (d, 2 * d) if size < features.shape[1]]  # nuisance may come before some latents
-    gains = (_gain_from_kinks(features[:, :size], features[:, size:], size, batch).sum() for size in sizes)
+    gains = (_nonlinear_gain(features[:, :size], features[:, size:], size, batch).sum() for size in sizes)
     return max(map(float, gains), default=0)
 
 
-def _labels_bend(features: Tensor, values: Tensor, batch: Tensor, may_mix: bool) -> bool:
-    """Whether kinks read set values back better. This shows a curve that adds no components, such as a sensor's.
+def _values_bend(features: Tensor, done: Interventions[Tensor], batch: Tensor, may_mix: bool) -> bool:
+    """Whether random features read set values back better, as under a sensor's curve, which adds no components.
 
     They also do so under a noisy reading or a leaky clamp, by drawing the reading towards the values that are set most.
     But the reading's mean then follows the set value in a straight line, since that is randomised. Where it does, only
     a curve that mixes the variables counts, and only for what it adds to any function of the linear reading.
     """
-    (_, k), d = features.shape, values.shape[1]
-    counts, busiest = (~values.isnan()).sum(0).topk(min(d, MOST_TESTED))
+    (_, k), d = features.shape, done.value.shape[1]
+    counts, busiest = done.known.sum(0).topk(min(d, MOST_TESTED))
     tested = []
     for j in busiest[counts >= 12 * (k + SPARE_ROWS)].tolist():
-        rows = evenly((~values[:, j].isnan()).nonzero()[:, 0], SAMPLE_ROWS // 2)
-        inputs, value, groups = features[rows], values[rows, j, None], batch[rows]
+        rows = evenly(done.known[:, j].nonzero()[:, 0], SAMPLE_ROWS // 2)
+        inputs, value, groups = features[rows], done.value[rows, j, None], batch[rows]
         slopes = least_squares(_centred(inputs, groups), _centred(value, groups))[:-1]
         tested.append((inputs, value, groups, inputs @ slopes))
     if not tested:
@@ -92,29 +94,32 @@ def _labels_bend(features: Tensor, values: Tensor, batch: Tensor, may_mix: bool)
     if is_straight and not may_mix:
         return False
     gains = [
-        _gain_from_kinks(torch.cat([inputs, _hinges(reading)], dim=1) if is_straight else inputs, value, d, groups)
+        _nonlinear_gain(torch.cat([inputs, _hinges(reading)], dim=1) if is_straight else inputs, value, d, groups)
         for inputs, value, groups, reading in tested
     ]
     return bool(torch.cat(gains).nan_to_num().mean() > BENT)
 
 
-def _saturates(z: Tensor, values: Tensor, error: Tensor, batch: Tensor) -> bool:
+def _saturates(z: Tensor, done: Interventions[Tensor], error: Tensor, batch: Tensor) -> bool:
     """Whether readings `z` pile up at a limit.
 
     A child of a variable that was set to two levels also ends in a cluster, as wide as its own noise. So the `error`
-    must be well below that noise, unless set values show the limit too.
+    must be well below that noise, or else the set values or the other variables must point beyond the pile.
     """
-    low, high = find_limits(z, values.isnan(), error)
+    low, high = find_limits(z, done.free, error)
     for j in (low.isfinite() | high.isfinite()).nonzero()[:, 0].tolist():
-        is_free, own = values[:, j].isnan(), z[:, j, None]
-        others = torch.cat([z[:, :j], z[:, j + 1 :]], dim=1)[is_free]
-        others = torch.cat([others, (others - others.median(0).values).abs()], dim=1)  # an edge may be bent
-        noise = (own[is_free] - affine(others, least_squares(others, own[is_free]))).std()
-        if (
-            error[j] < SHARPEST * noise
-            or _lack_of_fit(values[~is_free, j, None], batch[~is_free], own[~is_free]) > CROOKED
-        ):
+        is_free, others = done.free[:, j], torch.cat([z[:, :j], z[:, j + 1 :]], dim=1)
+        own, others, margin = z[is_free, j, None], others[is_free], 2 * error[j]
+        bent = torch.cat([others, (others - others.median(0).values).abs()], dim=1)
+        if error[j] < SHARPEST * (own - affine(bent, least_squares(bent, own))).std():
             return True
+        if _lack_of_fit(done.value[~is_free, j, None], batch[~is_free], z[~is_free, j, None]) > CROOKED:
+            return True
+        is_inside = ((own > low[j] + margin) & (own < high[j] - margin))[:, 0]
+        if 2 * is_inside.sum() > len(own):
+            expected = affine(others, least_squares(others[is_inside], own[is_inside]))
+            if ((expected < low[j] - margin) | (expected > high[j] + margin)).sum() >= FEWEST_BEYOND:
+                return True
     return False
 
 
@@ -139,14 +144,15 @@ def _centred(columns: Tensor, batch: Tensor) -> Tensor:
     return columns - (totals(columns, batch, len(counts)) / counts[:, None])[batch]
 
 
-def _gain_from_kinks(inputs: Tensor, outputs: Tensor, d: int, batch: Tensor) -> Tensor:
-    """For each output, the share of a linear fit's error that random kinks in the first `d` inputs explain.
+def _nonlinear_gain(inputs: Tensor, outputs: Tensor, d: int, batch: Tensor) -> Tensor:
+    """For each output, the share of a linear fit's error that random features of the first `d` inputs explain.
 
-    It is a squared correlation on held-out rows, after two standard errors are taken off: zero if the map is linear.
+    Random features (Rahimi and Recht 2007) are here absolute values of random projections, fitted by ridge regression.
+    The share is a squared correlation on held-out rows, less two standard errors: zero if the map is linear.
     """
-    leading, kinks = inputs[:, :d], min(MOST_KINKS, len(inputs) // 8)
+    leading, count = inputs[:, :d], min(MOST_RANDOM_FEATURES, len(inputs) // 8)
     emphasis = 1 / torch.arange(1, d + 1).to(inputs)[:, None].sqrt()
-    directions = Randomness(0, inputs.device).normal(d + 1, kinks) * with_ones(emphasis.T).T
+    directions = Randomness(0, inputs.device).normal(d + 1, count) * with_ones(emphasis.T).T
     directions[-1] *= 0.3
     # Sizes vary hugely between rows, and a few large ones must not decide.
     weights = 1 / (leading.square().mean(1, keepdim=True) + 0.3).sqrt()
@@ -162,23 +168,19 @@ def _gain_from_kinks(inputs: Tensor, outputs: Tensor, d: int, batch: Tensor) -> 
 
     numbers = torch.arange(len(inputs), device=inputs.device)
     (trained_on, wanted), (tested_on, missed) = unexplained(numbers[numbers % 3 > 0]), unexplained(numbers[::3])
-    gram = (trained_on.T @ trained_on).double()
-    gram.diagonal().add_(KINK_RIDGE * gram.diagonal().mean() + 1e-30)
-    predicted = tested_on.double() @ torch.linalg.solve(gram, trained_on.T.double() @ wanted)
+    penalty = RIDGE * trained_on.square().sum(0).mean() + 1e-30
+    predicted = (tested_on @ ridge_regression(trained_on, wanted.float(), penalty)).double()
     agreement = predicted * missed
     beyond_chance = (agreement.sum(0) - 2 * agreement.norm(dim=0)).clamp(min=0)
     return (beyond_chance / (predicted.norm(dim=0) * missed.norm(dim=0)).clamp(min=1e-30)).square()
 
 
-def _read_back(features: Tensor, values: Tensor) -> tuple[Tensor, Tensor, Tensor]:
-    """A linear fit to each variable's latest set rows: `(k + 1, d)` encoders, `(d,)` errors and the values' spreads."""
-    k, running = features.shape[1], (~values.isnan()).T.contiguous().cumsum(1)
-    ranks = running[:, -1:] - torch.arange(min(len(values), 4 * k + 64), device=values.device)
+def _read_back(features: Tensor, done: Interventions[Tensor]) -> tuple[Tensor, Tensor, Tensor]:
+    """A fit to each variable's latest set rows: the `(k + 1, d)` unmixing, `(d,)` errors and the values' spreads."""
+    k, running = features.shape[1], done.known.T.contiguous().cumsum(1)
+    ranks = running[:, -1:] - torch.arange(min(len(done), 4 * k + 64), device=features.device)
     rows, counts = torch.searchsorted(running, ranks), ranks > 0
-    chosen, total = values.T.gather(1, rows) * counts, running[:, -1]
-    design, wanted = with_ones(features[rows]) * counts[..., None], chosen.nan_to_num()[..., None]
-    gram = design.mT @ design
-    gram.diagonal(dim1=1, dim2=2).mul_(1 + 1e-10).add_(1e-12)
-    encoders = torch.linalg.solve(gram, design.mT @ wanted)
-    error = ((design @ encoders - wanted).square().sum((1, 2)) / (counts.sum(1) - k - 1)).sqrt()
-    return encoders[..., 0].T, error, ((values - values.nansum(0) / total).square_().nansum(0) / total).sqrt()
+    design, wanted = with_ones(features[rows]) * counts[..., None], (done.value.T.gather(1, rows) * counts)[..., None]
+    unmixing = ridge_regression(design, wanted, 1e-10 * design.square().sum(1) + 1e-12)
+    error = ((design @ unmixing - wanted).square().sum((1, 2)) / (counts.sum(1) - k - 1)).sqrt()
+    return unmixing[..., 0].T, error, done.deviation()
