@@ -83,9 +83,9 @@ def test_the_readouts_error_lowers_trust_and_widens_intervals(vectors, monkeypat
     honest = fit(vectors.data, previous=vectors.earlier)
     monkeypatch.setattr(measuring, "systematic_variance", lambda stated, *_: 0 * stated)
     naive = fit(vectors.data, previous=vectors.earlier)
-    edges = torch.tensor(vectors.environment.truth.adjacency)
+    wide, narrow = (high - low for _, low, high in (honest.weight_intervals(), naive.weight_intervals()))
     assert (honest.evidence.trust < naive.evidence.trust).all()
-    assert (honest.weight_deviation / naive.weight_deviation)[edges].mean() > 1.02
+    assert (wide / narrow)[vectors.environment.truth.adjacency].mean() > 1.02
 
 
 def test_a_warm_round_takes_few_steps_and_is_the_same_after_reloading(vectors, monkeypatch):
