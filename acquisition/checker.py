@@ -8,7 +8,7 @@ import numpy as np
 import torch
 
 from biols.acquisition.contract import Acquisition, choose
-from biols.acquisition.designs import Snapping
+from biols.acquisition.search.snapping import Snapping
 from biols.acquisition.validation import valid_scores
 from biols.dataset import Dataset, default_names
 from biols.design import Design, DesignSpace, Experiment, Limits

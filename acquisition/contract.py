@@ -8,12 +8,13 @@ from typing import TYPE_CHECKING
 import numpy as np
 import torch
 
-from biols.acquisition.designs import Designs, Snapping
 from biols.acquisition.gains.legibility import legible_values
 from biols.acquisition.search.greedy import ANY_VALUES, THOROUGH, Search
+from biols.acquisition.search.snapping import Snapping
 from biols.acquisition.validation import check_best_score, valid_design, valid_scores
 from biols.design import Design, DesignSpace, Experiment
 from biols.errors import InputError
+from biols.inference.forecasts.designs import Designs
 from biols.plugins import refusing_exit
 
 if TYPE_CHECKING:
@@ -88,7 +89,8 @@ def choose(
     acquisition.pending = Designs.of_experiments(pending, space, posterior.weights.device)
     waiting = sum((~np.isnan(experiment.values)).sum(0) for experiment in pending)
     clamped_rows = posterior.clamped_rows + torch.as_tensor(waiting).to(posterior.clamped_rows)
-    proposed = acquisition.propose(dataclasses.replace(posterior, clamped_rows=clamped_rows), space)
+    evidence = dataclasses.replace(posterior.evidence, clamped_rows=clamped_rows)
+    proposed = acquisition.propose(dataclasses.replace(posterior, evidence=evidence), space)
     return _within_budget(valid_design(type(acquisition).__name__, proposed, space), space, acquisition.budget)
 
 

@@ -6,9 +6,9 @@ from contextlib import suppress
 import numpy as np
 import torch
 
-from biols.acquisition.designs import Designs
 from biols.design import Design, DesignSpace
 from biols.errors import InputError
+from biols.inference.forecasts.designs import Designs
 
 FARTHEST_MEAN = 6
 """A Gaussian this many deviations outside the range has no value inside it."""

@@ -1,9 +1,25 @@
 """What a posterior says about its own limits, in a form that can be read without torch."""
 
 from dataclasses import dataclass
+from enum import StrEnum
 
-ROW_LEFT_OUT = "row left out"
-ZERO_FOR_LEFT_ALONE = "zero for left alone"
+
+class Kind(StrEnum):
+    """Of a finding."""
+
+    HIDDEN_CAUSE = "hidden cause"
+    FEEDBACK_LOOP = "feedback loop"
+    LEAKY_CLAMP = "leaky clamp"
+    OFF_TARGET = "off-target effect"
+    BENT_EDGE = "bent edge"
+    NOISY_READING = "noisy reading"
+    PLATE_OFFSETS = "plate offsets"
+    PLATE_GAIN = "plate gain"
+    DRIFT = "drift"
+    HEAVY_TAILS = "heavy tails"
+    ROW_LEFT_OUT = "row left out"
+    COLUMN_LEFT_OUT = "column left out"
+    ZERO_FOR_LEFT_ALONE = "zero for left alone"
 
 
 @dataclass(frozen=True)
@@ -27,6 +43,8 @@ class Check:
     name: str
     passed: bool
     message: str
+    is_finding: bool = False
+    """It failed for a flaw that the model allows for, and that the findings describe."""
 
 
 @dataclass(frozen=True)

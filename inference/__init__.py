@@ -2,7 +2,8 @@
 
 from biols.inference.devices import resolve_device
 from biols.inference.fitting import fit
-from biols.inference.posterior.posterior import Evidence, Posterior
+from biols.inference.posterior.parts import Evidence
+from biols.inference.posterior.posterior import Posterior
 from biols.inference.readouts.contract import Readout
 from biols.inference.readouts.plugins.checker import check_readout
 

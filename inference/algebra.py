@@ -48,3 +48,8 @@ def totals(terms: Tensor, group: Tensor, groups: int) -> Tensor:
     zeros = terms.new_zeros(groups, *terms.shape[1:])
     # `index_add_` is several times faster, but on CUDA its order of addition, and so its last bits, vary.
     return zeros.index_put_((group,), terms, accumulate=True) if terms.is_cuda else zeros.index_add_(0, group, terms)
+
+
+def causal_order(edges: Tensor) -> Tensor:
+    """`(..., d)` variables, each after its causes as far as loops allow: a cause has the fewer ancestors."""
+    return (reachable(edges) | eye(edges.shape[-1], edges)).sum(-2).argsort(stable=True)

@@ -4,22 +4,26 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 import torch
+from torch import Tensor
 
 from biols.dataset import Dataset
 from biols.design import Limits
+from biols.inference.data.preparing import prepared
 from biols.inference.data.problem import Problem
 from biols.inference.devices import threads_for
-from biols.inference.engines.collapsed.engine import collapsed_posterior
-from biols.inference.engines.describing import sound_rows
+from biols.inference.engines.collapsed.engine import CollapsedEngine
+from biols.inference.engines.contract import Engine
+from biols.inference.engines.examination import sound_rows
 from biols.inference.engines.variational.method import choose_method
 from biols.inference.model.graphs import GraphPrior, with_earlier
 from biols.inference.outliers.sifting import Sieve
+from biols.inference.posterior.parts import Diagnostics
 from biols.inference.posterior.posterior import Posterior
-from biols.inference.randomness import Randomness, seeded
+from biols.inference.randomness import Randomness
 from biols.inference.readouts.choice import observed_columns, read
 from biols.inference.readouts.contract import Reading
 from biols.memory import explaining_memory
-from biols.prior_knowledge import check_prior
+from biols.prior_knowledge import Knowledge, check_prior
 from biols.settings import PosteriorSettings, PriorSettings
 
 MOST_FITS = 4
@@ -46,40 +50,42 @@ def fit(
     knowledge = check_prior(prior, data.names)
     if earlier is not None:
         knowledge = with_earlier(knowledge, data.names, earlier.names, earlier.edge_probabilities())
-    is_variational = settings.kind == "variational"
-    method = choose_method(settings.variational, prior, knowledge, earlier is not None) if is_variational else None
+    engine = _engine(settings, prior, knowledge, earlier)
     if previous is not None and previous.weights.device != torch.empty(0, device=device).device:
         previous = Posterior.from_bytes(previous.to_bytes(), device)
 
-    def infer(rows: Dataset, start: Posterior | None) -> tuple[Posterior, Reading | None]:
+    def infer(rows: Dataset, worth: Tensor | None, start: Posterior | None) -> tuple[Posterior, Reading | None]:
         readout = start.readout.base if start and start.readout else None
-        settled = sound_rows(start, len(rows)) > 0
+        settled = sound_rows(start and start.warm_start, len(rows)) > 0
         reading = read(rows, settings.readout, readout, seed, device, settled=settled) if len(rows) else None
-        problem = Problem.of(rows, reading, limits, device)
-        graph_prior = GraphPrior(knowledge, prior, Randomness(seed, device))
-        if method and reading:  # with no rows, both kinds are the prior
-            from biols.inference.engines.variational.engine import VariationalFit  # imports Pyro
-
-            job = VariationalFit(rows, problem, reading, method, settings.variational, prior, graph_prior, earlier)
-            with seeded(seed, device):
-                return job.posterior(), reading
-        return collapsed_posterior(rows.names, problem, reading, graph_prior, settings, start), reading
+        problem = Problem.of(rows, reading, limits, device, worth)
+        return engine(problem, GraphPrior(knowledge, prior, Randomness(seed, device)), start), reading
 
     with threads_for(len(data.names), data.x.size), torch.no_grad():
         if not len(data):
-            return infer(data, previous)[0]
+            return infer(data, None, previous)[0]
         suspects = torch.tensor(previous.left_out if previous else (), dtype=torch.long, device=device)
-        sieve = Sieve(data, observed_columns(data, settings.readout), suspects, device)
+        columns = observed_columns(data, settings.readout)
+        data, worth = prepared(data, columns, seed, device)
+        sieve = Sieve(data, columns, suspects, device)
         for attempts_left in reversed(range(MOST_FITS)):
-            posterior, reading = infer(sieve.kept(), previous)
+            posterior, reading = infer(sieve.kept(), None if worth is None else worth[~sieve.is_out], previous)
             assert reading is not None
             if not sieve.judge(posterior, reading) or not attempts_left:
                 break
-            previous = replace(posterior, state={}) if sieve.follow_verdicts() else posterior
-    return replace(
-        posterior,
-        columns=data.columns,
-        checks=(*posterior.checks, *sieve.checks()),
-        findings=tuple(sieve.findings()),
-        left_out=tuple(sieve.left_out.tolist()),
-    )
+            previous = replace(posterior, warm_start=None) if sieve.follow_verdicts() else posterior
+    seen = posterior.diagnostics
+    checks, findings = (*seen.checks, *sieve.checks()), (*seen.findings, *sieve.findings())
+    diagnostics = Diagnostics(seen.verdicts, checks, findings, tuple(sieve.left_out.tolist()))
+    return replace(posterior, columns=data.columns, diagnostics=diagnostics)
+
+
+def _engine(
+    settings: PosteriorSettings, prior: PriorSettings, knowledge: Knowledge, earlier: Posterior | None
+) -> Engine:
+    if settings.kind == "collapsed":
+        return CollapsedEngine(settings)
+    from biols.inference.engines.variational.engine import VariationalEngine  # imports Pyro
+
+    method = choose_method(settings.variational, prior, knowledge, earlier is not None)
+    return VariationalEngine(method, settings, prior, earlier)

@@ -1,3 +1,4 @@
+import dataclasses
 import os
 import subprocess
 import sys
@@ -67,3 +68,16 @@ def no_waiting():
             yield
 
     return watching
+
+
+@pytest.fixture
+def altered():
+    """A posterior with these fields changed, in whichever of its parts holds them."""
+
+    def alter(posterior, **fields):
+        for name in ("draws", "edges", "evidence", "diagnostics"):
+            part = fields.get(name, getattr(posterior, name))
+            fields[name] = dataclasses.replace(part, **{key: fields.pop(key) for key in vars(part) if key in fields})
+        return dataclasses.replace(posterior, **fields)
+
+    return alter

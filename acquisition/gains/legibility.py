@@ -2,7 +2,6 @@
 
 from typing import TYPE_CHECKING
 
-from biols.acquisition.gains.unidentified import identified
 from biols.acquisition.search.greedy import ANY_VALUES, Bounds
 
 if TYPE_CHECKING:
@@ -19,7 +18,7 @@ def legible_values(posterior: "Posterior") -> Bounds:
         return (0, 0), (0, _spread(UNSEEN_STRENGTH))
     least, most = map(_spread, CURVED_STRENGTHS)
     # Until every variable can be read, nothing says where strong values would drive the others.
-    if is_curved(posterior) or (may_saturate(posterior) and not identified(posterior).all()):
+    if is_curved(posterior) or (may_saturate(posterior) and not posterior.identified.all()):
         return (0, least), (0, most)
     return ANY_VALUES
 

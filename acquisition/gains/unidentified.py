@@ -5,7 +5,8 @@ from typing import TYPE_CHECKING
 import torch
 from torch import Tensor
 
-from biols.acquisition.designs import Designs, Snapping
+from biols.acquisition.search.snapping import Snapping
+from biols.inference.forecasts.designs import Designs
 
 if TYPE_CHECKING:
     from biols.inference import Posterior
@@ -27,7 +28,7 @@ class Unidentified:
         waiting = pending.rows @ pending.targets.double()
         told = posterior.clamped_rows - waiting
 
-        known = identified(posterior)
+        known = posterior.identified
         scaled = torch.tensor([verdict.scale_known for verdict in posterior.verdicts], device=known.device)
         # Past the rows that should have been enough, each further experiment is one more try.
         missing = torch.where(told < needed, needed - told, snapping.space.samples)
@@ -47,8 +48,3 @@ class Unidentified:
         # Knock-outs that are made together cannot be told apart.
         alone = (designs.targets & self.fixed & (self.hope > 0)).sum(1, keepdim=True) == 1
         return self.hope * share * torch.where(self.fixed, alone, strength)
-
-
-def identified(posterior: "Posterior") -> Tensor:
-    """`(d,)` booleans: the data can speak of this variable's edges."""
-    return torch.tensor([verdict.identified for verdict in posterior.verdicts], device=posterior.weights.device)

@@ -6,11 +6,11 @@ from typing import TYPE_CHECKING
 import torch
 from torch import Tensor
 
-from biols.acquisition.designs import Designs, Snapping
 from biols.acquisition.gains.legibility import may_saturate
-from biols.acquisition.gains.unidentified import identified
+from biols.acquisition.search.snapping import Snapping
 from biols.inference.algebra import eye
-from biols.inference.forecasts.response import Response, spread_draws
+from biols.inference.forecasts.designs import Designs
+from biols.inference.forecasts.response import Response, spread_draws, straightened
 
 if TYPE_CHECKING:
     from biols.inference import Posterior
@@ -32,17 +32,13 @@ class Visibility:
             high = high.minimum(snapping.high.maximum(posterior.centre + 3 * posterior.scale))
         limits = torch.stack([low.maximum(evidence.visible_low), high.minimum(evidence.visible_high)])
         self.limits = limits.clamp(-FAR, FAR)[:, None, None]
-        self.known = identified(posterior)
+        self.known = posterior.identified
         self.noise_variance, self.least_driven = posterior.scale**2, (1e-3 * posterior.scale) ** 2
         self.snapping = snapping
         # The edges of a variable that is not identified are prior draws, which say nothing of where others will land.
-        weights = posterior.weights * (self.known & self.known[:, None])
-        identity = eye(len(self.known), weights)
-        self.response = Response(
-            dataclasses.replace(posterior, weights=weights),
-            spread_draws(posterior, CAREFUL_DRAWS if is_careful else DRAWS),
-            identity,
-        )
+        draws = straightened(spread_draws(posterior.draws, CAREFUL_DRAWS if is_careful else DRAWS))
+        draws = dataclasses.replace(draws, weights=draws.weights * (self.known & self.known[:, None]))
+        self.response = Response(draws, eye(len(self.known), draws.weights))
 
     def discounted(self, designs: Designs) -> Designs:
         """The designs with the rows that count. Those that are lost are also the ones that were pushed hardest.

@@ -16,8 +16,9 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from biols.acquisition.designs import Designs, Snapping, Variation
 from biols.acquisition.search.ascent import ascend
+from biols.acquisition.search.snapping import Snapping
+from biols.inference.forecasts.designs import Designs, Variation
 
 TARGET, POSITION, SPREAD, MEAN, DEVIATION = range(5)
 VARYING = [(1, 0, 1), (1, -0.4, 1), (1, 0.4, 1), (1, 0, 0.45), (1, 0, 0.3), *((1, at, 0.2) for at in (-0.5, 0, 0.5))]

@@ -4,10 +4,10 @@ from typing import TYPE_CHECKING
 
 from torch import Tensor
 
-from biols.acquisition.designs import Designs
 from biols.acquisition.strategies.information_gain import entropy
 from biols.acquisition.strategies.opening import AfterOpening
 from biols.acquisition.strategies.reasons import leading_edges
+from biols.inference.forecasts.designs import Designs
 
 if TYPE_CHECKING:
     from biols.inference import Posterior

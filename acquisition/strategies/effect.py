@@ -6,18 +6,18 @@ import torch
 from pydantic import validate_call
 from torch import Tensor
 
-from biols.acquisition.designs import Designs, Snapping
-from biols.acquisition.gains.unidentified import identified
 from biols.acquisition.gains.visibility import Visibility
 from biols.acquisition.search.greedy import QUICK
+from biols.acquisition.search.snapping import Snapping
 from biols.acquisition.strategies.opening import AfterOpening
 from biols.acquisition.strategies.reasons import leading_edges
 from biols.dataset import variable_index
 from biols.design import DesignSpace
 from biols.errors import InputError
 from biols.inference.algebra import eye
-from biols.inference.forecasts.precision import LIKELY_PARENT, EdgePrecision
-from biols.inference.forecasts.response import total_effects
+from biols.inference.forecasts.designs import Designs
+from biols.inference.forecasts.precision import LIKELY_PARENT
+from biols.inference.posterior.effects import total_effects
 
 if TYPE_CHECKING:
     from biols.inference import Posterior
@@ -46,7 +46,7 @@ class Effect(AfterOpening):
         )
 
     def prepare(self, posterior: "Posterior", space: DesignSpace) -> None:
-        known = identified(posterior)
+        known = posterior.identified
         answerable = known & known[:, None]
         total = total_effects(posterior.weights * answerable)
         paths, squares = total.mean(0), total.square().mean(0)
@@ -56,11 +56,11 @@ class Effect(AfterOpening):
         onward, likely = squares[:, self.target_index], answerable & (posterior.probabilities > LIKELY_PARENT)
 
         is_on_the_way = paths.abs() @ likely.double() > 0
-        sums = EdgePrecision(posterior, sources.outer(onward) * is_on_the_way, self.pending, self.rng, paths)
+        sums = posterior.edge_precision(sources.outer(onward) * is_on_the_way, self.pending, self.rng, paths)
         sums.stake = sums.stake * sums.variance
-        doubt = posterior.probabilities * (posterior.weight_mean**2 + posterior.weight_deviation**2)
+        doubt = posterior.probabilities * (posterior.edges.weight_mean**2 + posterior.edges.weight_deviation**2)
         stakes = (sources @ squares).outer(onward) * doubt * (answerable & ~likely)
-        self.parts = sums, EdgePrecision(posterior, stakes, self.pending, self.rng)
+        self.parts = sums, posterior.edge_precision(stakes, self.pending, self.rng)
         self.visibility = Visibility(posterior, Snapping(space, total.device))
 
     def score(self, posterior: "Posterior", designs: Designs) -> Tensor:

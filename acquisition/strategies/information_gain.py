@@ -7,13 +7,13 @@ from torch import Tensor
 from torch.special import entr
 
 from biols.acquisition.contract import Acquisition
-from biols.acquisition.designs import Designs, Snapping
-from biols.acquisition.gains.unidentified import Unidentified, identified
+from biols.acquisition.gains.unidentified import Unidentified
 from biols.acquisition.gains.visibility import Visibility
 from biols.acquisition.search.greedy import QUICK
+from biols.acquisition.search.snapping import Snapping
 from biols.acquisition.strategies.reasons import leading_edges, listed
 from biols.design import DesignSpace
-from biols.inference.forecasts.precision import EdgePrecision
+from biols.inference.forecasts.designs import Designs
 
 if TYPE_CHECKING:
     from biols.inference import Posterior
@@ -34,11 +34,17 @@ class InformationGain(Acquisition):
 
     def prepare(self, posterior: "Posterior", space: DesignSpace) -> None:
         probability = posterior.probabilities
-        known = identified(posterior)
+        known = posterior.identified
         answerable = known & known[:, None]
-        linked = (probability + probability.T).clamp(max=1)
-        forward = probability / (probability + probability.T).clamp(min=1e-300)
-        existence, direction = entropy(linked) * forward, entropy(forward) * linked
+        one_way, both = posterior.edges.one_way, posterior.edges.both_ways
+        either = one_way + one_way.T
+        forward = one_way / either.clamp(min=1e-300)
+        existence, direction = entropy(either + both) * forward, entropy(forward) * either
+        existence += entropy(probability) * (both > 0) * (probability <= probability.T)  # whether it closes a loop
+        # Where a hidden cause is the rival, only setting the source can settle an edge, as it settles a direction.
+        rivalry = (torch.as_tensor(posterior.hidden_causes()).to(both) / (1 - probability).clamp(min=1e-9)).clamp(max=1)
+        self.rivalled = existence * rivalry
+        existence, direction = existence - self.rivalled, direction + self.rivalled
 
         snapping = Snapping(space, probability.device)
         self.unidentified = Unidentified(posterior, snapping, self.pending)
@@ -46,8 +52,8 @@ class InformationGain(Acquisition):
         self.hidden_stake = existence.sum() + direction.sum() / 2 + 1
         self.visibility = Visibility(posterior, snapping)
 
-        self.edges = EdgePrecision(posterior, existence * answerable, self.pending, self.rng)
-        size = posterior.weight_mean**2 + posterior.weight_deviation**2
+        self.edges = posterior.edge_precision(existence * answerable, self.pending, self.rng)
+        size = posterior.edges.weight_mean**2 + posterior.edges.weight_deviation**2
         self.surprise = size[self.edges.source, self.edges.child] / self.edges.variance + DIP
         self.open_after_pending = overlap(self.edges.pending_sharpening, self.surprise)
 
@@ -78,6 +84,9 @@ class InformationGain(Acquisition):
         existence, direction = self._existence_gain(visible)[0], self._direction_gain(posterior, visible)[0]
         if direction.sum() > existence.sum():
             by_edge = torch.zeros_like(self.signal).index_add(0, chosen.slots[0], direction)
+            rivalled = by_edge * self.rivalled / self.direction_stake.clamp(min=1e-300)
+            if 2 * rivalled.sum() > by_edge.sum():
+                return f"It should tell {leading_edges(rivalled, posterior.names)} from a hidden common cause."
             return f"It should settle the direction of {leading_edges(by_edge, posterior.names, '--')}."
         if existence.sum() > 0:
             edges = leading_edges(self.edges.by_edge(existence), posterior.names)

@@ -3,8 +3,8 @@
 from typing import TYPE_CHECKING
 
 from biols.acquisition.contract import Acquisition
-from biols.acquisition.designs import Snapping
 from biols.acquisition.gains.unidentified import Unidentified
+from biols.acquisition.search.snapping import Snapping
 from biols.acquisition.strategies.information_gain import InformationGain
 from biols.design import Design, DesignSpace
 

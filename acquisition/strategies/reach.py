@@ -6,18 +6,17 @@ from typing import TYPE_CHECKING, Annotated
 from pydantic import Field, FiniteFloat, validate_call
 from torch import Tensor
 
-from biols.acquisition.designs import Designs
 from biols.acquisition.strategies.opening import AfterOpening
 from biols.acquisition.strategies.reasons import listed
 from biols.dataset import variable_index
 from biols.design import DesignSpace
 from biols.inference.algebra import eye
-from biols.inference.forecasts.response import Response, spread_draws
+from biols.inference.forecasts.designs import Designs
 
 if TYPE_CHECKING:
     from biols.inference import Posterior
 
-DRAWS = 64
+DRAWS, BENT_DRAWS = 64, 8
 
 
 class Reach(AfterOpening):
@@ -37,7 +36,7 @@ class Reach(AfterOpening):
     def prepare(self, posterior: "Posterior", space: DesignSpace) -> None:
         self.wanted = posterior.scale.new_tensor(list(self.values.values()))
         contrasts = eye(len(space.names), self.wanted)[:, self.goals]
-        self.response = Response(posterior, spread_draws(posterior, DRAWS), contrasts)
+        self.response = posterior.response(contrasts, BENT_DRAWS if posterior.curves() else DRAWS)
 
     def score(self, posterior: "Posterior", designs: Designs) -> Tensor:
         mean, variance = self.response.moments(designs)

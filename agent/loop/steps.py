@@ -24,10 +24,10 @@ from biols.agent.results.tables import overview, write_results
 from biols.agent.store.columns import Columns, explain_change
 from biols.agent.store.folder import Store
 from biols.agent.store.record import ExperimentRecord, Proposal, Record, Round
-from biols.dataset import Dataset, check_size, name_key
+from biols.dataset import MAX_LEVELS, Dataset, as_levels, as_numbers, check_size, name_key
 from biols.design import DesignSpace, Experiment, Limits
 from biols.errors import InputError, listed
-from biols.findings import ZERO_FOR_LEFT_ALONE
+from biols.findings import Kind
 
 if TYPE_CHECKING:
     from biols.inference import Posterior
@@ -82,6 +82,7 @@ def receive(
     store: Store, setup: Setup, record: Record, sources: Sequence[Source], seconds: float = 0.0
 ) -> tuple[Record, list[Receipt]]:
     """Check every source, then store the rows that are news. `seconds` were spent on running them."""
+    _check_covariates(setup.config, record)
     intake = Intake(record, store, Columns.of(store.columns(record), setup.config.data))
     for name, data in sources:
         intake.take(data, name)
@@ -112,7 +113,7 @@ def receive(
         )
     warm = bool(record.told) and not any(receipt.corrected for receipt in intake.receipts)
     record = record.with_experiments(*told).owing(new_round=True, warm=warm, seconds=seconds)
-    return _with_dropped(store, setup.config, record), intake.receipts
+    return _with_columns(store, setup.config, record), intake.receipts
 
 
 def move(store: Store, config: Config, record: Record, experiment: ExperimentRecord, state: str) -> Record:
@@ -120,22 +121,25 @@ def move(store: Store, config: Config, record: Record, experiment: ExperimentRec
     if experiment.state == state:
         return record
     record = record.with_experiments(experiment.but(state=state))
-    return _with_dropped(store, config, record.owing(new_round=True, warm=False)) if experiment.versions else record
+    return _with_columns(store, config, record.owing(new_round=True, warm=False)) if experiment.versions else record
 
 
 def reconfigure(store: Store, record: Record, objects: Objects, config: Config, found: Mapping[str, str]) -> Record:
     """Take a new config; `found` has the keys that differ. Pending experiments that it rules out are cancelled."""
     check_changeable(found)
+    _check_covariates(config, record)
     if record.told and any(within(key, ["data"]) for key in found):
         explain_change(load_config(record.config).data, config.data, store.columns(record))
     kept = {role: name for role, name in record.objects.items() if f"{role}.kind" not in found}
     copies = keep_copies(store, config, record.copies, renew=found)
     record = record.but(config=config.written(), copies=copies, objects=kept | objects.classes())
-    record = _with_dropped(store, config, record)
+    record = _with_columns(store, config, record)
     if not found:
         return record
     setup = Setup(store, record, objects)
     setup.check()
+    if "data.covariates" in found:
+        _note_blank_covariates(store.data(record))
     record = _within_limits(store, setup.space, record)
     is_stale = any(within(key, REFITTING) for key in found) or not record.told  # the limits set the prior's scale
     return record.owing(new_round=False, warm=False) if is_stale else record
@@ -159,6 +163,7 @@ def update(store: Store, setup: Setup, record: Record, *, outputs: bool) -> Reco
     assert record.owed is not None
     started = time.perf_counter()
     config, data, number = setup.config, store.data(record), len(record.rounds) + record.owed.new_round
+    _note_covariates_set_aside(data)
     posterior = fit(
         data,
         settings=setup.posterior_settings(),
@@ -214,7 +219,7 @@ def _declared(setup: Setup, record: Record, data: Dataset, posterior: "Posterior
     is_first[list(posterior.left_out)] = False
     if not is_first.any():
         return record.declared
-    zeros = [finding.subject for finding in posterior.findings if finding.kind == ZERO_FOR_LEFT_ALONE]
+    zeros = [finding.subject for finding in posterior.findings if finding.kind == Kind.ZERO_FOR_LEFT_ALONE]
     values = np.where((data.values == 0) & np.isin(record.names, zeros), np.nan, data.values)[is_first]
     columns = data.observed_columns()
     return limits_of(values, None if columns is None else data.x[:, columns][is_first])
@@ -224,9 +229,34 @@ def _add_overview(store: Store, posterior: "Posterior") -> str:
     return store.add("posterior", overview(posterior).model_dump_json().encode(), ".json")
 
 
-def _with_dropped(store: Store, config: Config, record: Record) -> Record:
-    """Note the told columns that `[data]` leaves out. Other columns need a new fit."""
-    has_patterns = config.data.readout or config.data.ignore
+def _check_covariates(config: Config, record: Record) -> None:
+    variables = set(map(name_key, record.names))
+    for name in config.data.covariates:
+        if name_key(name) in variables:
+            raise InputError(f"data.covariates names {name!r}, which is a variable. A covariate cannot be one.")
+
+
+def _note_blank_covariates(data: Dataset) -> None:
+    for name, cells in zip(data.covariate_names, data.covariates.T, strict=True):
+        if (cells == "").all():
+            log.warning("No told row has the covariate %r. To add it to them, tell their files again.", name)
+
+
+def _note_covariates_set_aside(data: Dataset) -> None:
+    for name, cells in zip(data.covariate_names, data.covariates.T, strict=True):
+        if as_numbers(cells) is None and as_levels(cells) is None:
+            log.warning(
+                "The covariate %r is not used for now: it is text with more levels than half of the rows, or than %d.",
+                name,
+                MAX_LEVELS,
+            )
+
+
+def _with_columns(store: Store, config: Config, record: Record) -> Record:
+    """Note the covariates, and the told columns that `[data]` leaves out. Other columns need a new fit."""
+    if config.data.covariates != record.covariates:
+        record = record.but(covariates=config.data.covariates).owing(new_round=False, warm=False)
+    has_patterns = config.data.readout or config.data.ignore or config.data.covariates
     dropped = Columns.of(store.columns(record), config.data).dropped if has_patterns else ()
     if dropped == record.dropped:
         return record

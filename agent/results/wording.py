@@ -47,9 +47,10 @@ def unlisted_doubt(listed_probabilities: Iterable[float], expected_errors: float
 
 
 def telling_checks(checks: Sequence[Check], verdicts: Sequence[Verdict]) -> list[Check]:
-    """Those that add to the verdicts, the failed ones first. With no variable identified, a pass means nothing."""
+    """Those that add to the verdicts and findings, failed ones first. With nothing identified, a pass means nothing."""
     can_pass = any(verdict.identified for verdict in verdicts)
     telling = [check for check in checks if check.name != _TOLD_BY_VERDICTS and (can_pass or not check.passed)]
+    telling = [check for check in telling if not check.is_finding]
     return sorted(telling, key=lambda check: check.passed)
 
 

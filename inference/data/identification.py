@@ -1,6 +1,5 @@
 """Which variables the data pins down, and a first estimate of each one's direction among the features."""
 
-import math
 from dataclasses import dataclass
 
 import torch
@@ -45,13 +44,21 @@ def identify(statistics: Statistics) -> Identification:
     known = statistics.known.scatter(no_offsets)
     has_spread = known[:, k, k] > 1e-20 * statistics.known.rows * statistics.value_centre.square()
     enough_labels = has_spread & (statistics.known.rows >= k + SPARE_ROWS)
-    directions, error, follows_values = _by_regression(known, statistics.known.rows)
+    # An experiment's offset is no error of the direction, so experiments are compared only where that is needed.
+    within, within_rows = statistics.known.within, statistics.known.within_freedom + 1
+    is_within = (within[:, k, k] > known[:, k, k] / 2) & (within_rows >= 2 * k + SPARE_ROWS)
+    directions, error, follows_values = _by_regression(
+        within.where(is_within[:, None, None], known), within_rows.where(is_within, statistics.known.rows)
+    )
     by_labels = enough_labels & follows_values
 
-    still_rows = statistics.known.freedom + statistics.unknown_freedom
+    within_rows = statistics.known.within_freedom + statistics.unknown.within_freedom
+    is_within = within_rows >= rows_to_still(k)
+    still_rows = within_rows.where(is_within, statistics.known.freedom + statistics.unknown.within_freedom)
+    still = within.where(is_within[:, None, None], known)
     enough_still = (still_rows >= rows_to_still(k)) & (statistics.free.rows >= k + SPARE_ROWS)
     rest = (~by_labels & enough_still).nonzero()[:, 0]
-    set_covariance = (known[rest, :k, :k] + statistics.unknown.within[rest]) / still_rows[rest, None, None]
+    set_covariance = (still[rest, :k, :k] + statistics.unknown.within[rest]) / still_rows[rest, None, None]
     free_covariance = statistics.free.scatter(no_offsets)[rest] / statistics.free.freedom[rest, None, None]
     stilled, error[rest], stands_out = _by_stillness(set_covariance, free_covariance)
     # Of the two signs, take the one under which leaving the variable alone gives the higher values.
@@ -112,18 +119,17 @@ def _by_regression(known: Tensor, rows: Tensor) -> tuple[Tensor, Tensor, Tensor]
 
 
 def chance_of_fit(unexplained: Tensor, freedom: Tensor, regressors: int) -> Tensor:
-    """The F-test's p-value, for a regression that leaves at most half of the variance `unexplained`.
+    """The F-test's p-value, for a regression that leaves this share of the variance `unexplained`."""
+    from scipy.special import betainc  # torch lacks it, and it is slow to import
 
-    It is the incomplete beta function, which torch lacks: `sum_n Gamma(a + b + n) x^(a + n) (1 - x)^b` over
-    `Gamma(b) Gamma(a + n + 1)`, with `a` and `b` half of the freedom and of the regressors.
-    """
-    a, b = freedom[:, None] / 2 + torch.arange(2 * regressors + 64, device=freedom.device), regressors / 2
-    terms = (a + b).lgamma() - (a + 1).lgamma() + a * unexplained.log()[:, None]
-    return (terms.logsumexp(1) + b * (-unexplained).log1p() - math.lgamma(b)).exp()
+    return unexplained.new_tensor(betainc(freedom.cpu().numpy() / 2, regressors / 2, unexplained.cpu().numpy()))
 
 
 def _by_stillness(set_covariance: Tensor, free_covariance: Tensor) -> tuple[Tensor, Tensor, Tensor]:
-    """The unit direction whose variance falls most when the variable is set, and whether it alone does."""
+    """The unit direction whose variance falls most when the variable is set, and whether it alone does.
+
+    That is the least solution of a generalised eigenproblem.
+    """
     both, basis = torch.linalg.eigh(free_covariance + set_covariance)
     whitener = basis * both.clamp(min=1e-12).rsqrt()[:, None, :]
     share, vectors = torch.linalg.eigh(whitener.mT @ set_covariance @ whitener)

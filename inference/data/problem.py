@@ -7,17 +7,23 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from biols.dataset import Dataset
+from biols.dataset import Dataset, numbered
 from biols.design import Limits
-from biols.inference.algebra import eye
+from biols.inference.algebra import eye, totals
 from biols.inference.data.identification import Identification, identify, observed_directly, unidentified
-from biols.inference.data.rows import Rows
+from biols.inference.data.rows import Rows, as_tensor
 from biols.inference.data.statistics import Statistics
 from biols.inference.readouts.contract import Reading
 
 
 @dataclass(frozen=True)
 class Problem:
+    names: tuple[str, ...]
+    x: np.ndarray
+    reading: Reading | None
+    """None where there are no rows."""
+    covariates: Tensor
+    """`(n, q)`."""
     rows: Rows
     statistics: Statistics
     found: Identification
@@ -34,15 +40,24 @@ class Problem:
 
     @classmethod
     def of(
-        cls, data: Dataset, reading: Reading | None, limits: Sequence[Limits] | None, device: torch.device
+        cls,
+        data: Dataset,
+        reading: Reading | None,
+        limits: Sequence[Limits] | None,
+        device: torch.device,
+        worth: Tensor | None = None,
     ) -> "Problem":
+        """`worth`, `(n,)`, is the share of each row that was measured."""
         features = reading.features if reading else torch.zeros(0, 0, dtype=torch.float64, device=device)
         direct = reading is not None and reading.readout.direct
         mean = features.mean(0)
         centred = features - mean
         root, whitener = _factors(centred.T @ centred / max(len(centred), 1))
-        whitener = eye(len(mean), mean) if direct else whitener
-        rows = Rows.of(data, centred @ whitener, reading.weights if reading else None)
+        if direct:
+            whitener = eye(len(mean), mean)
+        elif whitener.shape[1] > len(data.names):
+            whitener = whitener @ _within_experiments(centred @ whitener, as_tensor(numbered(data.experiment), device))
+        rows = Rows.of(data, centred @ whitener, worth, reading.weights if reading else None)
         statistics = Statistics.of(rows)
         if direct:
             found = observed_directly(features.amax(0) > features.amin(0))
@@ -51,7 +66,22 @@ class Problem:
         centre, spread = (torch.tensor(guess, device=device) for guess in _guess(data.values, limits))
         if found.visible.any():
             spread = torch.where(found.visible, (root @ whitener @ found.directions).norm(dim=0), spread)
-        return cls(rows, statistics, found, direct, mean, root, whitener, centre, spread)
+        covariates = as_tensor(data.covariate_design(), device)
+        return cls(
+            data.names,
+            data.x,
+            reading,
+            covariates,
+            rows,
+            statistics,
+            found,
+            direct,
+            mean,
+            root,
+            whitener,
+            centre,
+            spread,
+        )
 
 
 def _factors(covariance: Tensor) -> tuple[Tensor, Tensor]:
@@ -61,6 +91,17 @@ def _factors(covariance: Tensor) -> tuple[Tensor, Tensor]:
     real = variances > 1e-13
     directions, lengths = directions[:, real], variances[real].sqrt()
     return (deviation[:, None] * directions * lengths).T, directions / lengths / deviation[:, None]
+
+
+def _within_experiments(white: Tensor, experiment: Tensor) -> Tensor:
+    """A whitener of the variation within experiments, as far as there is any.
+
+    The sampler takes spare features for white noise, which one that marks experiments would be too quiet for.
+    """
+    counts, k = experiment.bincount(), white.shape[1]
+    rest = white - (totals(white, experiment, len(counts)) / counts[:, None])[experiment]
+    share = 1 / (1 + (len(white) - len(counts)) / k) ** 2
+    return _factors((rest.T @ rest / max(len(white) - len(counts), 1)).lerp(eye(k, white), share))[1]
 
 
 def _guess(values: np.ndarray, limits: Sequence[Limits] | None) -> tuple[np.ndarray, np.ndarray]:

@@ -1,5 +1,6 @@
 """The data as tensors."""
 
+import math
 from dataclasses import dataclass
 
 import numpy as np
@@ -18,8 +19,7 @@ ROWS_IN_CACHE = 4096
 class Rows:
     features: Tensor
     """`(n, k)`, centred."""
-    values: Tensor
-    targets: Tensor
+    done: Interventions[Tensor]
     weights: Tensor
     """`(n,)`: rows that share their noise count as one row together."""
     experiment: Tensor
@@ -27,21 +27,18 @@ class Rows:
     experiments: int
 
     @classmethod
-    def of(cls, data: Dataset, features: Tensor, weights: Tensor | None) -> "Rows":
+    def of(cls, data: Dataset, features: Tensor, *factors: Tensor | None) -> "Rows":
+        """The `factors` are further reasons why a row counts for less."""
         pair, label = numbered(data.pair), numbered(data.experiment)
         shares = np.where(data.pair == "", 1.0, 1 / np.bincount(pair)[pair])
         labels = int(label.max(initial=-1)) + 1
         per_offset = 1 + labels * len(data.names) * features.shape[1] // MOST_EXPERIMENT_MEANS
-        values, targets, share, experiment = (
-            as_tensor(column, features.device) for column in (data.values, data.targets, shares, label // per_offset)
-        )
-        weights = share if weights is None else share * weights
-        return cls(features, values, targets, weights, experiment, -(-labels // per_offset))
+        share, experiment = (as_tensor(column, features.device) for column in (shares, label // per_offset))
+        weights = math.prod((factor for factor in factors if factor is not None), start=share)
+        return cls(features, interventions_of(data, features.device), weights, experiment, -(-labels // per_offset))
 
     def take(self, rows: slice | Tensor) -> "Rows":
-        columns = (self.features, self.values, self.targets, self.weights, self.experiment)
-        features, values, targets, weights, experiment = (column[rows] for column in columns)
-        return Rows(features, values, targets, weights, experiment, self.experiments)
+        return Rows(self.features[rows], self.done[rows], self.weights[rows], self.experiment[rows], self.experiments)
 
 
 def as_tensor(array: np.ndarray, device: torch.device) -> Tensor:
@@ -51,3 +48,10 @@ def as_tensor(array: np.ndarray, device: torch.device) -> Tensor:
 
 def interventions_of(data: Dataset, device: torch.device) -> Interventions[Tensor]:
     return Interventions.of(data.values, data.targets).map(lambda part: as_tensor(part, device))
+
+
+def times_in_experiment(experiment: Tensor) -> Tensor:
+    """`(n,)`, from -1 to 1: where each row stands among its experiment's, which are taken to be in the order run."""
+    sizes = experiment.bincount()
+    place = experiment.argsort(stable=True).argsort() - (sizes.cumsum(0) - sizes)[experiment]
+    return (2 * place + 1).double() / sizes[experiment] - 1

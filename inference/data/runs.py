@@ -25,10 +25,10 @@ class Runs:
     """The first row of each run."""
 
     @classmethod
-    def of(cls, rows: Rows, is_known: Tensor, centre: Tensor) -> tuple["Runs", Tensor]:
+    def of(cls, rows: Rows, centre: Tensor) -> tuple["Runs", Tensor]:
         """Also returns the indices of the rows outside the runs."""
         (n, k), d = rows.features.shape, len(centre)
-        kind = rows.targets.byte() + is_known
+        kind = rows.done.action * 2 + rows.done.known
         starts = torch.ones_like(rows.experiment, dtype=torch.bool)
         starts[1:] = (kind[1:] ^ kind[:-1]).amax(1).bool() | (rows.experiment[1:] != rows.experiment[:-1])
         first_rows = starts.nonzero()[:, 0]
@@ -43,7 +43,7 @@ class Runs:
         ):
             for start in range(first, first + length, ROWS_IN_CACHE):
                 part = slice(start, min(start + ROWS_IN_CACHE, first + length))
-                weights, values = rows.weights[part, None], (rows.values[part] - centre).nan_to_num_()
+                weights, values = rows.weights[part, None], rows.done[part].in_units(centre).value
                 columns = torch.cat([rows.features[part], torch.ones_like(weights), values], dim=1)
                 product.addmm_((columns[:, : k + 1] * weights).T, columns)
                 square.addmv_(values.square_().T, weights[:, 0])

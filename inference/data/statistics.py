@@ -1,4 +1,4 @@
-"""All that the sampler needs of the rows, so that its cost does not depend on how many there are."""
+"""The sufficient statistics: all that the sampler needs of the rows, so that their number costs it nothing."""
 
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -60,6 +60,10 @@ class Moments:
     def freedom(self) -> Tensor:
         return (self.rows - 1).clamp(min=0)
 
+    @property
+    def within_freedom(self) -> Tensor:
+        return (self.counts - 1).clamp(min=0).sum(1)
+
     @cached_property
     def means(self) -> Tensor:
         return self.sums / self.counts.clamp(min=1e-12)[..., None]
@@ -96,20 +100,15 @@ class Statistics:
 
     @classmethod
     def of(cls, rows: Rows) -> "Statistics":
-        is_known = ~rows.values.isnan()
-        centre = (rows.values.nansum(0) / is_known.sum(0)).nan_to_num()
-        runs, rest = Runs.of(rows, is_known, centre)
+        centre = rows.done.mean()
+        runs, rest = Runs.of(rows, centre)
         scattered = rows.take(rest)
 
         def moments(select: Callable[[Rows], Tensor], *, with_values: bool = False) -> Moments:
-            others = Moments.of(scattered, select(scattered), scattered.values - centre if with_values else None)
+            others = Moments.of(scattered, select(scattered), scattered.done.value - centre if with_values else None)
             return others + Moments(*runs.moments(select(runs.heads), with_values))
 
-        known = moments(lambda rows: ~rows.values.isnan(), with_values=True)
-        unknown = moments(lambda rows: rows.targets & rows.values.isnan())
-        everything = moments(lambda rows: torch.ones_like(rows.targets[:, :1]))
+        known = moments(lambda rows: rows.done.known, with_values=True)
+        unknown = moments(lambda rows: rows.done.unknown)
+        everything = moments(lambda rows: torch.ones_like(rows.done.known[:, :1]))
         return cls(everything.without(known).without(unknown), known, unknown, centre)
-
-    @property
-    def unknown_freedom(self) -> Tensor:
-        return (self.unknown.counts - 1).clamp(min=0).sum(1)

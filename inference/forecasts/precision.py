@@ -1,19 +1,15 @@
 """How much more precisely a design will measure each edge's weight."""
 
-from typing import TYPE_CHECKING
-
 import numpy as np
 import torch
 from torch import Tensor
 
-from biols.acquisition.designs import Designs, slots_of
-from biols.acquisition.gains.unidentified import identified
 from biols.inference.algebra import eye
-from biols.inference.forecasts.leaks import Leaks
-from biols.inference.forecasts.response import Response, spread_draws, total_effects
-
-if TYPE_CHECKING:
-    from biols.inference import Posterior
+from biols.inference.forecasts.designs import Designs, slots_of
+from biols.inference.forecasts.misreading import Misreading
+from biols.inference.forecasts.response import Response, spread_draws, straightened
+from biols.inference.posterior.effects import total_effects
+from biols.inference.posterior.parts import Grounds
 
 DRAWS = 4
 MOST_EDGES_PER_DRAW = 256
@@ -25,10 +21,10 @@ class EdgePrecision:
 
     The weight of i -> j is measured on `r`, the part of i that j's other likely parents do not predict. Its variance is
 
-        noise_j^2 / (scatter of r where j is free) + leaks + distrust.
+        noise_j^2 / (scatter of r where j is free) + misreading + distrust + confusion.
 
-    `Leaks` are the readout's error. `distrust` is what failed checks and systematic readout error add, which no design
-    removes.
+    `Misreading` is the readout's error. `distrust` is what a likelihood's power below 1 adds, which no design removes.
+    `confusion` is what the flaws add. Set values are free of those, so it shrinks with rows that set i and not j.
 
     With `paths`, the `(d, d)` total effects, i -> j stands instead for the whole effect of i on j: the sum of j's
     weights, each times the effect of i on that parent. `r` is then the mix of parents that measures this sum.
@@ -36,52 +32,66 @@ class EdgePrecision:
 
     def __init__(
         self,
-        posterior: "Posterior",
+        grounds: Grounds,
         stakes: Tensor,
         pending: Designs,
         rng: np.random.Generator,
         paths: Tensor | None = None,
     ) -> None:
-        evidence = posterior.evidence
-        draws = spread_draws(posterior, DRAWS)
-        self.source, self.child, self.stake = _sample_edges(stakes, len(draws), rng)
+        evidence = grounds.evidence
+        draws = straightened(spread_draws(grounds.draws, DRAWS))
+        self.source, self.child, self.stake = _sample_edges(stakes, len(draws.weights), rng)
         self.variables = len(stakes)
-        self.child_variance = posterior.noise.median(0).values[self.child] ** 2
+        self.child_variance = evidence.scale[self.child] ** 2
         self.mean_doubt = (1 / evidence.free_rows.clamp(min=1e-9) + evidence.offsets)[self.child]
         """A shifted mean counts against the rows that there are to compare it with, and less if experiments drift."""
 
-        parents = (posterior.probabilities > LIKELY_PARENT).T[self.child] & identified(posterior)
+        parents = (grounds.edges.probabilities > LIKELY_PARENT).T[self.child] & grounds.identified
         mix = eye(len(stakes), stakes)[self.source]  # each quantity is the child's weights times this
         if paths is not None:
             through_parents = paths[self.source] * parents
             mix = through_parents.where(through_parents.any(1, keepdim=True), mix)
-        contrast, direction, self.scatter, residual = _regressions(posterior, mix, parents, self.child)
-        self.centre = contrast @ posterior.centre
-        self.response = Response(posterior, draws, contrast.unflatten(0, (len(draws), -1)).mT)
+        contrast, direction, self.scatter, residual = _regressions(grounds, mix, parents, self.child)
+        self.centre = contrast @ evidence.centre
+        self.response = Response(draws, contrast.unflatten(0, (len(draws.weights), -1)).mT)
 
-        effects = total_effects(posterior.weights[draws]).mean(0)[self.source] * identified(posterior)
-        self.leaks = Leaks(posterior, residual, mix, direction, effects)
+        effects = total_effects(draws.weights).mean(0)[self.source] * grounds.identified
+        self.misreading = Misreading(grounds, residual, mix, direction, effects)
         self.distrust = self.child_variance / self.scatter * (1 / evidence.trust[self.child] - 1)
-        self.variance = self._variance(self.scatter, self.leaks.now())
+        self.variance = self._variance(self.scatter, self.misreading.now())
+        self.confusion, self.set_scatter = (
+            None,
+            evidence.clamped_scatter[self.source, self.source, self.source] + evidence.ridge[self.source],
+        )
+        if draws.flaws is not None and paths is None:
+            self.confusion = (grounds.edges.weight_deviation[self.source, self.child] ** 2 - self.variance).clamp(min=0)
+            self.variance = self.variance + self.confusion
         """`(m,)`: each weight's variance today."""
         if len(pending):
             scatter = self.scatter + self._added_scatter(pending).sum(0)
-            self.leaks.expect(pending, self.scatter / scatter)
+            self.misreading.expect(pending, self.scatter / scatter)
             self.scatter = scatter
-        self.pending_sharpening = self.variance / self._variance(self.scatter, self.leaks.now()) - 1
+            if self.confusion is not None:
+                set_scatter = self.set_scatter + self._added_set_scatter(pending).sum(0)
+                self.confusion, self.set_scatter = self.confusion * self.set_scatter / set_scatter, set_scatter
+        left = self.misreading.now() if self.confusion is None else self.misreading.now() + self.confusion
+        self.pending_sharpening = self.variance / self._variance(self.scatter, left) - 1
 
     def sharpening(self, designs: Designs) -> Tensor:
         """`(c, m)`: the precision that each design and the pending ones add, as a multiple of today's."""
         scatter = self._added_scatter(designs).add_(self.scatter)
-        return self.variance / self._variance(scatter, self.leaks.after(designs, self.scatter / scatter)) - 1
+        left = self.misreading.after(designs, self.scatter / scatter)
+        if self.confusion is not None:
+            left = left + self.confusion * self.set_scatter / (self.set_scatter + self._added_set_scatter(designs))
+        return self.variance / self._variance(scatter, left) - 1
 
     def by_edge(self, gains: Tensor) -> Tensor:
         """`(m,)` gains summed into a `(d, d)` matrix."""
         blank = gains.new_zeros(self.variables, self.variables)
         return blank.index_put((self.source, self.child), gains, accumulate=True)
 
-    def _variance(self, scatter: Tensor, leaks: Tensor) -> Tensor:
-        return (leaks + self.distrust).addcdiv_(self.child_variance, scatter)
+    def _variance(self, scatter: Tensor, misreading: Tensor) -> Tensor:
+        return (misreading + self.distrust).addcdiv_(self.child_variance, scatter)
 
     def _added_scatter(self, designs: Designs) -> Tensor:
         """`(c, m)`: the sum of squares of `r` in the rows where the child is free."""
@@ -89,6 +99,10 @@ class EdgePrecision:
         rows = designs.rows[:, None]
         per_row = variance.addcdiv((mean - self.centre).square(), 1 + rows * self.mean_doubt)
         return per_row * (rows * ~designs.targets).gather(1, self.child.expand_as(per_row))
+
+    def _added_set_scatter(self, designs: Designs) -> Tensor:
+        """`(c, m)`: the sum of squares of the source's set values, in the rows where the child is free."""
+        return designs.rows[:, None] * designs.deviation.square()[:, self.source] * ~designs.targets[:, self.child]
 
 
 def edges_per_draw(d: int) -> int:
@@ -115,10 +129,10 @@ def _merge_repeats(edge: Tensor, stake: Tensor) -> tuple[Tensor, Tensor]:
 
 
 def _regressions(
-    posterior: "Posterior", mix: Tensor, parents: Tensor, child: Tensor
+    grounds: Grounds, mix: Tensor, parents: Tensor, child: Tensor
 ) -> tuple[Tensor, Tensor, Tensor, Tensor]:
     """For each edge: `r`; how all latents move with `r`; the scatter of `r`; and `u`. All but one are `(m, d)`."""
-    evidence, regressors = posterior.evidence, parents | (mix != 0)
+    evidence, regressors = grounds.evidence, parents | (mix != 0)
     index = slots_of(regressors)
     used = regressors.gather(1, index).double()
     rows = (evidence.free_scatter[child[:, None], index] + evidence.ridge.diag()[index]) * used[:, :, None]

@@ -1,97 +1,122 @@
 """What the latents will do under a design, in closed form."""
 
-from typing import TYPE_CHECKING
+from dataclasses import replace
 
 import torch
 from torch import Tensor
 
-from biols.acquisition.designs import Designs, Variation
 from biols.inference.algebra import eye
+from biols.inference.forecasts.designs import Designs, Variation
+from biols.inference.posterior.parts import Draws
 
-if TYPE_CHECKING:
-    from biols.inference import Posterior
-
-
-def spread_draws(posterior: "Posterior", count: int) -> Tensor:
-    """The indices of at most `count` draws, evenly spaced so that they come from many chains."""
-    total = len(posterior.weights)
-    return torch.linspace(0, total - 1, min(count, total), device=posterior.weights.device).round().long()
+BEND_PASSES = 4
 
 
-def total_effects(weights: Tensor) -> Tensor:
-    """`(I - W)^-1`: how far each target moves per unit of each source."""
-    return torch.linalg.inv_ex(eye(weights.shape[-1], weights) - weights).inverse
+def spread_draws(draws: Draws, count: int) -> Draws:
+    """At most `count`, evenly spaced so that they come from many chains."""
+    total = len(draws.weights)
+    places = torch.linspace(0, total - 1, min(count, total), dtype=torch.float64, device=draws.weights.device)
+    return draws.take(places.round().long())
 
 
-class ModelDraws:
-    """`p` draws of the causal model, as designs leave them.
-
-    The latents are `z = e T`. The inputs `e` are independent: a target's values, or else a variable's intercept and
-    noise. `T` holds the total effects of the graph without the edges into the targets.
-    """
-
-    def __init__(self, posterior: "Posterior", draws: Tensor) -> None:
-        self.noise, self.intercept = posterior.noise[draws], posterior.intercept[draws]
-        self.order = posterior.order[draws]
-        self.permutation = eye(len(posterior.names), self.noise)[self.order]
-        """`(p, d, d)`: puts rows in causal order, where `I - W` is triangular."""
-        self.place = self.order.argsort(1)[..., None].expand_as(self.permutation)
-        self.triangle = -self.permutation @ posterior.weights[draws] @ self.permutation.mT
-
-    def inputs(self, designs: Designs) -> tuple[Tensor, Tensor]:
-        """The means and deviations of `e`, as `(c, p, 1, d)` rows."""
-        targets, mean, deviation = (part[:, None] for part in (designs.targets, designs.mean, designs.deviation))
-        return mean.where(targets, self.intercept)[:, :, None], deviation.where(targets, self.noise)[:, :, None]
-
-    def total(self, designs: Designs) -> Tensor:
-        """`(c, p, d, d)`: `T`."""
-        in_order = self.solve(designs, self.permutation)
-        return in_order.gather(2, self.place.expand_as(in_order))
-
-    def solve(self, designs: Designs, columns: Tensor) -> Tensor:
-        """`(c, p, d, m)`: `T r`. The rows of both `r` and the result are in causal order."""
-        cut = self.triangle * (~designs.targets).double()[:, self.order[:, None]]
-        return torch.linalg.solve_triangular(cut.mT, columns.mT, upper=False, left=False, unitriangular=True).mT
+def straightened(draws: Draws) -> Draws:
+    """With each bent edge at its mean slope."""
+    flaws = draws.flaws
+    return replace(draws, flaws=flaws and replace(flaws, bends=flaws.bends[:, :0], bent=flaws.bent[:0]))
 
 
 class Response:
     """The mean and variance of `m` contrasts `y = z r` under each of `p` draws; `contrasts` is `(p, d, m)` or `(d, m)`.
 
-    A design costs `d^2 m` by itself, but only `m` as a variation of a base design. Setting `i` to `v` turns the base's
-    `y` into `y + (v - z_i) g`, with `g = (T r)_i`, whether or not the base sets `i`.
+    The latents are `z = e T`, with `T` the total effects once the clamps have cut what they cut, and `e` the inputs:
+    the set values, the intercepts and the noise. A design costs `d^2 m` alone, but only `m` as a variation of a base
+    design. Setting `i` to `v` turns the base's `y` into `y + (v - z_i) g`, with `g = (T r)_i` under an ideal clamp.
     """
 
-    def __init__(self, posterior: "Posterior", draws: Tensor, contrasts: Tensor) -> None:
-        self.models = ModelDraws(posterior, draws)
-        self.contrasts = contrasts.expand(len(draws), -1, -1).contiguous()
-        self.contrasts_in_order = self.models.permutation @ contrasts
+    def __init__(self, draws: Draws, contrasts: Tensor) -> None:
+        self.draws, self.flaws = draws, draws.flaws
+        self.contrasts = contrasts.expand(len(draws.weights), -1, -1).contiguous()
+        self.identity = eye(draws.noise.shape[1], contrasts)
+        self.hold = 1 - self.flaws.leak if self.flaws else torch.ones_like(draws.noise)
+        self.noise_root = self.flaws.noise_root(draws.noise) if self.flaws else None
+        self.is_bent = bool(self.flaws and len(self.flaws.bent))
 
     def moments(self, designs: Designs) -> tuple[Tensor, Tensor]:
         """Two `(c, p, m)` tensors."""
-        if designs.variation is not None:
+        if designs.variation is not None and not self.is_bent:
             return self._of_variation(designs.variation)
-        numbers_each = max(self.contrasts.numel(), self.models.triangle.numel())
+        numbers_each = max(self.contrasts.numel(), self.draws.weights.numel())
         means, variances = zip(*map(self._of_any, designs.batches(numbers_each)), strict=True)
         return torch.cat(means), torch.cat(variances)
 
+    def total(self, designs: Designs) -> Tensor:
+        """`(c, p, d, d)`: `T`."""
+        return self._solve(designs, self.draws.weights, self.identity)
+
+    def _solve(self, designs: Designs, weights: Tensor, columns: Tensor) -> Tensor:
+        cut = self.identity - weights * (1 - self.hold * designs.targets[:, None])[:, :, None]
+        return torch.linalg.solve_ex(cut, columns.expand(*cut.shape[:2], -1, -1)).result
+
+    def _sources(self, designs: Designs, intercept: Tensor, loading: Tensor) -> tuple[Tensor, Tensor]:
+        """For `(c, p, d, m)` loadings `T r`: the means, and what each independent source of variation adds."""
+        targets, mean, deviation = (part[:, None] for part in (designs.targets, designs.mean, designs.deviation))
+        if self.flaws is None or self.noise_root is None:
+            inputs, spread = mean.where(targets, intercept), deviation.where(targets, self.draws.noise)
+            return (inputs[:, :, None] @ loading).squeeze(2), spread[..., None] * loading
+        held = (self.hold * targets)[..., None]
+        natural = (1 - held) * loading
+        aside = self.flaws.off_target @ natural
+        means = intercept[..., None, :] @ natural + mean[:, :, None] @ (held * loading + aside)
+        means = means - (targets * self.flaws.centre)[:, :, None] @ aside
+        return means.squeeze(2), torch.cat(
+            [self.noise_root @ natural, deviation[..., None] * (held * loading + aside)], 2
+        )
+
     def _of_any(self, designs: Designs) -> tuple[Tensor, Tensor]:
-        loading = self.models.solve(designs, self.contrasts_in_order)
-        order = self.models.order[:, None].expand(len(designs), -1, -1, -1)
-        mean, deviation = (part.gather(3, order) for part in self.models.inputs(designs))
-        return (mean @ loading).squeeze(2), (deviation.square() @ loading.square()).squeeze(2)
+        weights, intercept = self._linearised(designs)
+        mean, sources = self._sources(designs, intercept, self._solve(designs, weights, self.contrasts))
+        return mean, sources.square().sum(2)
+
+    def _linearised(self, designs: Designs) -> tuple[Tensor, Tensor]:
+        """Each bend as the straight line that fits it best where the design puts its source, taken as Gaussian."""
+        flaws, weights, intercept = self.flaws, self.draws.weights, self.draws.intercept
+        for _ in range(BEND_PASSES * self.is_bent):
+            assert flaws is not None
+            source, target = self.identity[flaws.bent.T]
+            mean, sources = self._sources(designs, intercept, self._solve(designs, weights, source.T))
+            curves = flaws.curves.expected(mean, (sources.square().sum(2) + 1e-24).sqrt())
+            level, slope = ((part * flaws.bends).sum(-1) for part in curves)
+            weights = self.draws.weights + (source.T * slope[:, :, None]) @ target
+            intercept = self.draws.intercept + (level - slope * mean) @ target
+        return weights, intercept
 
     def _of_variation(self, variation: Variation) -> tuple[Tensor, Tensor]:
-        """The mean gains `g (E v - E z_i)`, and the variance `g (g (var v + var z_i) - 2 cov(z_i, y))`."""
-        input_mean, input_deviation = (part[0] for part in self.models.inputs(variation.base))
-        total = self.models.total(variation.base)[0]
-        root = total.mT * input_deviation
-        latent_mean, latent_covariance = input_mean.bmm(total), root.bmm(root.mT)
-        loading, cross_covariance = total.bmm(self.contrasts), latent_covariance.bmm(self.contrasts)
-
-        g = loading.index_select(1, variation.variable)
-        shift = variation.mean - latent_mean.index_select(2, variation.variable)
-        spread = variation.deviation.square() + latent_covariance.diagonal(0, 1, 2)[:, None, variation.variable]
-        change = (g * spread.mT).sub_(cross_covariance.index_select(1, variation.variable), alpha=2)
-        mean = latent_mean.bmm(self.contrasts).addcmul(g, shift.mT)
-        variance = (cross_covariance * self.contrasts).sum(1, keepdim=True).addcmul(g, change).clamp_(min=0)
-        return mean.transpose(0, 1), variance.transpose(0, 1)
+        """`y` gains `v g - w h`, where `w` is what the variable was: its base value if set, and otherwise itself."""
+        base, variable = variation.base, variation.variable
+        total = self.total(base)
+        old_mean, sources = (part[0] for part in self._sources(base, self.draws.intercept, total))
+        total, covariance = total[0], sources.mT @ sources
+        mean, cross = old_mean[:, None] @ self.contrasts, covariance @ self.contrasts
+        variance, old_variance = (cross * self.contrasts).sum(1, True), covariance.diagonal(0, 1, 2)
+        new = old = total @ self.contrasts
+        shift = None
+        if self.flaws is not None:
+            is_set = base.targets[0]
+            round_loops = (total.diagonal(0, 1, 2) - 1).masked_fill(is_set, 0.0)
+            direct = old * (self.hold / (1 + self.hold * round_loops))[..., None]
+            spilled = (self.flaws.off_target * (1 - self.hold * is_set)[:, None]) @ total
+            aside = spilled @ self.contrasts - spilled.diagonal(0, 1, 2).masked_fill(is_set, 0.0)[..., None] * direct
+            new, shift = direct + aside, aside * (self.flaws.centre * ~is_set)[:, None]
+            old = new.where(is_set[:, None], direct)
+            old_mean, old_variance = (
+                base.mean.where(is_set, old_mean),
+                base.deviation.square().where(is_set, old_variance),
+            )
+            cross = (old_variance[..., None] * new).where(is_set[:, None], cross)
+        # What does not depend on the new value is formed once for each variable.
+        mean = mean - old * old_mean[..., None] if shift is None else mean - old * old_mean[..., None] - shift
+        variance = variance + old * (old * old_variance[..., None] - 2 * cross)
+        g = new.index_select(1, variable)
+        mean = mean.index_select(1, variable).addcmul_(g, variation.mean[:, None])
+        variance = variance.index_select(1, variable).addcmul_(g.square(), variation.deviation.square()[:, None])
+        return mean.transpose(0, 1), variance.clamp_(min=0).transpose(0, 1)

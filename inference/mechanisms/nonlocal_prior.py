@@ -1,5 +1,6 @@
 """The prior on a weight, given that its edge exists: a Gaussian with a dip at zero whose width is learned.
 
+That makes it a non-local prior (Johnson and Rossell 2010).
 For the standardised weight `beta = weight * sqrt(ridge[source]) / noise[child]`, the density is
 
     N(beta; 0, 1) * (1 - exp(-beta^2 / (2 width^2))) / (1 - width / sqrt(1 + width^2))
@@ -16,10 +17,8 @@ from torch import Tensor
 
 from biols.inference.mechanisms.scores import EdgeEvidence
 from biols.inference.mechanisms.subsets import Subsets
+from biols.inference.model.priors import DIP_CHANCES, DIP_WIDTHS
 from biols.inference.randomness import Randomness
-
-WIDTHS = (0.02, 0.05, 0.1, 0.2, 0.4)
-WIDTH_PRIOR = (0.02, 0.08, 0.25, 0.35, 0.3)
 
 
 def log_acceptance(beta_squared: Tensor | float, variance: Tensor | float, width: Tensor) -> Tensor:
@@ -59,5 +58,5 @@ def draw_width(evidence: EdgeEvidence, parents: Subsets, random: Randomness) -> 
 @cache
 def width_prior(device: torch.device) -> tuple[Tensor, Tensor]:
     """The possible widths and their log probabilities, copied to the device once."""
-    widths, chances = torch.tensor([WIDTHS, WIDTH_PRIOR], dtype=torch.float32, device=device)
+    widths, chances = torch.tensor([DIP_WIDTHS, DIP_CHANCES], dtype=torch.float32, device=device)
     return widths, chances.log()

@@ -17,10 +17,8 @@ from torch import Tensor
 
 from biols.inference.algebra import count_up, eye
 from biols.inference.mechanisms.subsets import ROUNDING, Subsets
+from biols.inference.model.priors import PRIOR_ROWS
 from biols.inference.randomness import Randomness
-
-PRIOR_ROWS = 2.0
-"""The prior on each mechanism is worth this many rows."""
 
 
 @dataclass(frozen=True)

@@ -5,6 +5,7 @@ odds instead, which also favour the orders that allow it.
 """
 
 import math
+from typing import NamedTuple
 
 import numpy as np
 import torch
@@ -21,6 +22,20 @@ HUB_CONCENTRATION = 0.7
 """Under the scale-free prior each source has its own rate, a Beta variable with this first shape."""
 DOUBT_IN_EARLIER = 0.01
 """The share of an earlier posterior that is replaced by the plain prior, so that new data can still overturn it."""
+ORDER_KINSHIP = 1.2
+"""An edge beside others is allowed by the order this much more often than a lone one."""
+
+
+class EdgeOdds(NamedTuple):
+    """The prior with the order roughly summed out, for an engine that has none. Matrices are `[source, target]`."""
+
+    required: Tensor
+    forbidden: Tensor
+    is_stated: Tensor
+    bias: Tensor
+    """An edge's log odds if it is stated, and otherwise what they add to those of the learned rate."""
+    by_count: Tensor
+    """The log odds of that rate, given each number of other edges."""
 
 
 class GraphPrior:
@@ -73,6 +88,28 @@ class GraphPrior:
         log_odds = log_odds[:, None, :]
         no_edge = torch.where(self.stated, 0.0, -softplus(log_odds))
         return torch.where(self.stated, self.stated_log_odds, log_odds), no_edge + self.order_terms
+
+    def edge_odds(self, variables: Tensor, graph: Tensor) -> EdgeOdds:
+        """Among these `variables`. Hubs are judged by `graph`, a likely one."""
+        stated, log_odds, required, follows = (
+            matrix[variables][:, variables].T
+            for matrix in (self.stated, self.stated_log_odds, self.required, self.follows)
+        )
+        weights = torch.ones_like(log_odds[0]) if self.order_weights is None else self.order_weights[variables]
+        forward = (weights[:, None] / (weights[:, None] + weights)).masked_fill(follows, 1.0)
+        bias = (ORDER_KINSHIP * forward).clamp(max=1).log()
+        if self.scale_free:
+            appeal = HUB_CONCENTRATION + graph.sum(1, True).double()
+            bias += (appeal / appeal.mean()).log()
+        pairs = math.comb(len(variables), 2)
+        count = torch.arange(pairs + 1, device=variables.device)[:, None]
+        evidence = (self.rate_log_prior + count * self.rates.log() + (pairs - count) * (-self.rates).log1p()).logsumexp(
+            1
+        )
+        forbidden = (stated & (log_odds <= IMPOSSIBLE)) | follows.T
+        return EdgeOdds(
+            required, forbidden, stated, (log_odds + forward.log()).where(stated, bias).clamp(-30, 30), evidence.diff()
+        )
 
     def _fit_odds(self, probability: Tensor, weights: Tensor) -> Tensor:
         """Odds under which each stated edge has its stated marginal.

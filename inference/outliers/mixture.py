@@ -9,12 +9,9 @@ import torch
 from torch import Tensor
 
 from biols.dataset import evenly
+from biols.inference.model.priors import OUTLIER_BREADTH, OUTLIER_RATE, OUTLIER_RATE_ROWS
 
-OUTLIER_RATE, RATE_ROWS = 0.002, 500
-"""The prior share of rows with an outlier, and how many rows that prior is worth."""
 MOST_OUTLIERS = 0.1
-BREADTH = 3.0
-"""An outlier is off by about this many times its quantity's whole spread."""
 TAILS = (3.0, 5.0, 10.0, 30.0)
 """The degrees of freedom that the inliers may have."""
 SAMPLE_ROWS, EM_STEPS = 512, 4
@@ -41,7 +38,9 @@ def outlier_probabilities(residuals: Tensor, spread: Tensor, fitted: Tensor) -> 
         weight = is_inlier * (tails + 1) / (tails + sample / variance)
         variance = ((weight * sample).nansum(1, True) / is_inlier.sum(1, True).clamp(min=1)).maximum(least)
         found = (is_there.double() - is_inlier).sum((1, 2), True)
-        rate = ((OUTLIER_RATE * RATE_ROWS + found) / (RATE_ROWS * cells + is_there.sum())).clamp(max=MOST_OUTLIERS)
+        rate = ((OUTLIER_RATE * OUTLIER_RATE_ROWS + found) / (OUTLIER_RATE_ROWS * cells + is_there.sum())).clamp(
+            max=MOST_OUTLIERS
+        )
     best = torch.logaddexp(*_log_densities(sample, variance, tails, spread, rate)).nansum((1, 2)).argmax()
     inlier, outlier = _log_densities(squares, variance[best] * inflation, tails[best], spread, rate[best])
     return (outlier - inlier).sigmoid().nan_to_num()
@@ -62,7 +61,7 @@ def _log_densities(
     squares: Tensor, variance: Tensor, tails: Tensor, spread: Tensor, rate: Tensor
 ) -> tuple[Tensor, Tensor]:
     """Of an inlier and of an outlier, each times its prior probability."""
-    breadth = BREADTH**2 * (spread.square() + variance)
+    breadth = OUTLIER_BREADTH**2 * (spread.square() + variance)
     inlier = log_student(squares, variance, tails) + (-rate).log1p()
     return inlier, log_student(squares, breadth, torch.ones_like(breadth)) + rate.log()
 

@@ -9,8 +9,9 @@ import torch
 from torch import Tensor
 
 from biols.dataset import evenly
+from biols.inference.model.priors import OUTLIER_RATE
 from biols.inference.outliers.groups import group_medians
-from biols.inference.outliers.mixture import OUTLIER_RATE, log_student
+from biols.inference.outliers.mixture import log_student
 from biols.inference.randomness import Randomness
 from biols.inference.readouts.spectra import rank, spectrum
 

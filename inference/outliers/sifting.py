@@ -13,7 +13,7 @@ from torch import Tensor
 
 from biols.dataset import Dataset, numbered
 from biols.errors import listed
-from biols.findings import ROW_LEFT_OUT, ZERO_FOR_LEFT_ALONE, Check, Finding
+from biols.findings import Check, Finding, Kind
 from biols.inference.algebra import affine
 from biols.inference.data.rows import as_tensor
 from biols.inference.outliers.columns import steady_columns
@@ -59,7 +59,7 @@ class Sieve:
         flags = [[verdict.identified, verdict.scale_known] for verdict in posterior.verdicts]
         identified, scale_known = torch.tensor(flags, device=z.device).T
         spread = (z - posterior.centre)[~self.is_out].abs_().nanmean(0) * 1.25
-        weights = posterior.probabilities * posterior.weight_mean * identified[:, None]
+        weights = posterior.probabilities * posterior.edges.weight_mean * identified[:, None]
         residuals = z.addmm(z, weights, alpha=-1).where(identified & ~targets, torch.nan)
         self.stray = stray_cells(residuals, self.experiment, spread, 1 + posterior.probabilities.sum(0))
         gaps = (values.clamp(evidence.visible_low, evidence.visible_high) - z).where(scale_known, torch.nan)
@@ -78,14 +78,15 @@ class Sieve:
     def findings(self) -> list[Finding]:
         data, probability = self.data, self._probability().tolist() if self.is_out.any() else []
         found = [
-            Finding(ZERO_FOR_LEFT_ALONE, name, 1.0, f"do({name}) {ZEROS}") for name in compress(data.names, self.zeros)
+            Finding(Kind.ZERO_FOR_LEFT_ALONE, name, 1.0, f"do({name}) {ZEROS}")
+            for name in compress(data.names, self.zeros)
         ]
         found += [
-            Finding("column left out", data.columns[index] if data.columns else f"x[{index}]", 1.0, STEADY)
+            Finding(Kind.COLUMN_LEFT_OUT, data.columns[index] if data.columns else f"x[{index}]", 1.0, STEADY)
             for index in self.steady
         ]
         return found + [
-            Finding(ROW_LEFT_OUT, _place(data, row), probability[row], self._cause(row))
+            Finding(Kind.ROW_LEFT_OUT, _place(data, row), probability[row], self._cause(row))
             for row in self.left_out.tolist()
         ]
 

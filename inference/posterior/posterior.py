@@ -2,6 +2,7 @@
 
 import math
 from dataclasses import dataclass
+from operator import attrgetter
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -9,58 +10,26 @@ import torch
 from torch import Tensor
 
 from biols.errors import InputError
-from biols.findings import Check, Finding, Verdict
 from biols.frames import readout_by_name, values_by_name
 from biols.inference.algebra import affine, eye
+from biols.inference.forecasts.designs import Designs
+from biols.inference.forecasts.discrimination import Discrimination
+from biols.inference.forecasts.precision import EdgePrecision
+from biols.inference.forecasts.response import Response, spread_draws
+from biols.inference.posterior import effects, storage
+from biols.inference.posterior.parts import Diagnostics, Draws, Edges, Evidence, Grounds, LatentMap, WarmStart
+from biols.inference.posterior.prediction import predict_latents, predict_readouts, read_latents
+from biols.inference.randomness import Randomness
 from biols.inference.readouts.contract import Readout
+from biols.interventions import Interventions
 
 if TYPE_CHECKING:
     import networkx as nx
 
+    from biols.inference.model.story import BiolsModel
+
 INTERVAL = (0.05, 0.95)
 NORMAL_QUANTILE = 1.6448536269514722
-
-
-@dataclass(frozen=True)
-class Evidence:
-    """What the rows so far have shown, for an acquisition to add an imagined experiment to.
-
-    Rows and columns of unidentified variables are zero in the scatters.
-    """
-
-    free_rows: Tensor
-    """`(d,)` rows where each variable was left alone."""
-    free_scatter: Tensor
-    """`(d, d, d)`: for each child, the centred scatter of the latents over those rows."""
-    clamped_scatter: Tensor
-    """`(d, d, d)`: the same over the rows where it was set, which is what pins its readout."""
-    ridge: Tensor
-    """`(d,)`: the prior on a weight is `N(0, noise[target]^2 / ridge[source])`."""
-    actuator: Tensor
-    """`(d,)` deviation of a set variable around its value, readout error included."""
-    offsets: Tensor
-    """`(d,)` variance of the per-experiment offsets, as a share of the noise variance."""
-    trust: Tensor
-    """`(d,)` the share of each child's evidence that counts, given the readout's error."""
-    low: Tensor
-    high: Tensor
-    """`(d,)` the extremes of the latents seen so far."""
-    visible_low: Tensor
-    visible_high: Tensor
-    """`(d,)` where the readout saturates; infinite where it has not been seen to."""
-    rows_to_identify: int
-
-
-@dataclass(frozen=True)
-class LatentMap:
-    """Affine maps between a readout's `k` features and the latents; the last row of each is its constant."""
-
-    to_latents: Tensor
-    """`(k + 1, d)`."""
-    to_features: Tensor
-    """`(d + 1, k)`."""
-    nuisance: Tensor
-    """`(k, k)`: times white noise, the variation of the features that the latents do not account for."""
 
 
 @dataclass(frozen=True)
@@ -68,57 +37,77 @@ class Posterior:
     """Methods take rows as an array or a tensor, or else as a data frame or a mapping, which is matched by name."""
 
     names: tuple[str, ...]
-    weights: Tensor
-    """`(p, d, d)` draws; zero where a draw has no edge."""
-    noise: Tensor
-    intercept: Tensor
-    order: Tensor
-    """`(p, d)` variables, first cause first."""
-    probabilities: Tensor
-    weight_mean: Tensor
-    weight_deviation: Tensor
-    """`(d, d)`, given that the edge exists."""
-    clamped_rows: Tensor
-    scale: Tensor
-    """`(d,)` each variable's typical noise."""
-    centre: Tensor
-    verdicts: tuple[Verdict, ...]
-    checks: tuple[Check, ...]
+    draws: Draws
+    edges: Edges
     evidence: Evidence
-    state: dict[str, Tensor]
-    """Where inference stopped, for the next fit to start from."""
-    findings: tuple[Finding, ...] = ()
-    left_out: tuple[int, ...] = ()
-    """The indices of the rows that were taken for outliers."""
+    diagnostics: Diagnostics
     readout: Readout | None = None
     latent_map: LatentMap | None = None
     columns: tuple[str, ...] | None = None
     """The readout's column names, where it has any."""
+    warm_start: WarmStart | None = None
+    """Where the engine stopped, for its next fit to start from."""
+
+    # What users and plug-ins read most, without the part that holds it.
+    weights, noise, intercept, order = (
+        property(attrgetter(f"draws.{n}")) for n in ("weights", "noise", "intercept", "order")
+    )
+    probabilities = property(attrgetter("edges.probabilities"))
+    clamped_rows, centre, scale = (property(attrgetter(f"evidence.{n}")) for n in ("clamped_rows", "centre", "scale"))
+    verdicts, checks, findings, left_out = (
+        property(attrgetter(f"diagnostics.{n}")) for n in ("verdicts", "checks", "findings", "left_out")
+    )
+
+    @property
+    def identified(self) -> Tensor:
+        """`(d,)` booleans: the data can speak of this variable's edges."""
+        return torch.tensor([verdict.identified for verdict in self.verdicts], device=self.weights.device)
 
     def edge_probabilities(self) -> np.ndarray:
         return self.probabilities.cpu().numpy().copy()
 
     def expected_errors(self) -> float:
         """The expected SHD between two draws; a reversed edge counts once."""
-        forward, backward = self.probabilities, self.probabilities.T
-        agreement = forward.square() + backward.square() + (1 - forward - backward).square()
+        forward, both = self.edges.one_way, self.edges.both_ways
+        agreement = forward.square() + forward.T.square() + both.square() + (1 - forward - forward.T - both).square()
         return float((1 - agreement).triu(1).sum())
 
     def mean_weights(self) -> np.ndarray:
         """The posterior mean, counting an absent edge as zero."""
-        return (self.probabilities * self.weight_mean).cpu().numpy()
+        return (self.probabilities * self.edges.weight_mean).cpu().numpy()
 
     def weight_intervals(self) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         """Each weight's mean and 90% interval given that its edge exists; NaN where a scale is unknown."""
-        reach = NORMAL_QUANTILE * self.weight_deviation
-        return self._where_scaled(self.weight_mean, self.weight_mean - reach, self.weight_mean + reach)
+        reach = NORMAL_QUANTILE * self.edges.weight_deviation
+        return self._where_scaled(
+            self.edges.weight_mean, self.edges.weight_mean - reach, self.edges.weight_mean + reach
+        )
 
     def total_effects(self) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         """The change in each target per unit that the source is set higher, over all paths: mean and 90% interval."""
-        identity = eye(len(self.names), self.weights)
-        effects = (torch.linalg.inv(identity - self.weights) - identity).cpu()
-        low, high = torch.from_numpy(np.quantile(effects.numpy(), INTERVAL, axis=0))
-        return self._where_scaled(effects.mean(0), low, high)
+        drawn = (effects.total_effects(self.weights) - eye(len(self.names), self.weights)).cpu()
+        low, high = torch.from_numpy(np.quantile(drawn.numpy(), INTERVAL, axis=0))
+        return self._where_scaled(drawn.mean(0), low, high)
+
+    def hidden_causes(self) -> np.ndarray:
+        """For each pair of variables, the probability that something unseen moves both."""
+        flaws = self.draws.flaws
+        return (
+            np.zeros(self.probabilities.shape)
+            if flaws is None
+            else (flaws.correlation != 0).double().mean(0).cpu().numpy()
+        )
+
+    def curves(self) -> dict[tuple[str, str], np.ndarray]:
+        """For each edge that is likely bent, four rows: source values, and its effect's mean and 90% interval there."""
+        return {
+            (self.names[i], self.names[j]): torch.cat(
+                [z[None], drawn.mean(0, True), drawn.quantile(z.new_tensor(INTERVAL), 0)]
+            )
+            .cpu()
+            .numpy()
+            for (i, j), (_, z, drawn) in effects.bent_curves(self.draws, 0.5).items()
+        }
 
     def graph(self, threshold: float = 0.5) -> "nx.DiGraph":
         """The edges more probable than `threshold`, with `probability` and, where the scale is known, `weight`."""
@@ -126,8 +115,9 @@ class Posterior:
         return self._network(probabilities > threshold, probability=probabilities, weight=weights)
 
     def graphs(self) -> list["nx.DiGraph"]:
-        """One acyclic graph per draw."""
-        return [self._network(weights != 0, weight=weights) for weights in self.weights.cpu().numpy()]
+        """One graph per draw."""
+        pairs = zip(effects.has_edge(self.draws).cpu().numpy(), self.weights.cpu().numpy(), strict=True)
+        return [self._network(edges, weight=weights) for edges, weights in pairs]
 
     @torch.no_grad()
     def latents(self, x: Any) -> np.ndarray:
@@ -138,7 +128,7 @@ class Posterior:
         shape = readout.deviation().shape
         if rows.dim() < 2 or [size for size in rows.shape[1:] if size > 1] != [size for size in shape if size > 1]:
             raise InputError(f"x must have rows of shape {tuple(shape)}, not {tuple(rows.shape[1:])}.")
-        z = affine(readout.encode(rows.reshape(-1, *shape)), latent_map.to_latents).cpu().numpy()
+        z = read_latents(readout, latent_map, self.evidence, rows.reshape(-1, *shape)).cpu().numpy()
         return np.where([verdict.identified for verdict in self.verdicts], z, np.nan)
 
     @torch.no_grad()
@@ -152,26 +142,47 @@ class Posterior:
 
     def sample_latents(self, values: Any, seed: int = 0) -> np.ndarray:
         """Latents under `(n, d)` interventions, NaN where left alone. Each row comes from its own posterior draw."""
-        from biols.inference.posterior.prediction import predict_latents
+        return self._simulate(values, Randomness(seed, self.weights.device))[0].cpu().numpy()
 
-        return predict_latents(self, self._rows(values, "values"), seed).cpu().numpy()
-
+    @torch.no_grad()
     def predict(self, values: Any, seed: int = 0) -> np.ndarray:
         """Readouts drawn under `(n, d)` interventions, which need never have been run."""
-        from biols.inference.posterior.prediction import predict_readouts
+        fitted, random = self._fitted_readout(), Randomness(seed, self.weights.device)
+        return predict_readouts(*fitted, self._simulate(values, random)[1], random).cpu().numpy()
 
-        return predict_readouts(self, *self._fitted_readout(), self._rows(values, "values"), seed).cpu().numpy()
+    def pyro_model(self) -> tuple["BiolsModel", dict[str, Tensor]]:
+        """The model and the draws, as `pyro.infer.Predictive` takes them."""
+        from biols.inference.posterior.conditioning import model_and_samples  # imports Pyro
+
+        return model_and_samples(self.names, self.draws, self.evidence, *self._fitted_readout())
+
+    def response(self, contrasts: Tensor, draws: int) -> Response:
+        """What designs would show: the moments of these `(d, m)` contrasts of the variables, under a few draws."""
+        return Response(spread_draws(self.draws, draws), contrasts)
+
+    def edge_precision(
+        self, stakes: Tensor, pending: Designs, rng: np.random.Generator, paths: Tensor | None = None
+    ) -> EdgePrecision:
+        """What designs would teach about the weights of the edges that have a stake."""
+        reads_latents = self.readout is not None and not self.readout.direct
+        grounds = Grounds(self.draws, self.edges, self.evidence, self.identified, reads_latents)
+        return EdgePrecision(grounds, stakes, pending, rng, paths)
+
+    def discrimination(self, draws: int) -> Discrimination:
+        """How well designs would tell a few draws apart."""
+        return Discrimination(spread_draws(self.draws, draws))
 
     def to_bytes(self) -> bytes:
-        from biols.inference.posterior.storage import dump
-
-        return dump(self)
+        return storage.dump(vars(self))
 
     @staticmethod
     def from_bytes(data: bytes, device: torch.device | str = "cpu") -> "Posterior":
-        from biols.inference.posterior.storage import load
+        return Posterior(**storage.load(data, torch.device(device)))
 
-        return load(data, torch.device(device))
+    def _simulate(self, values: Any, random: Randomness) -> tuple[Tensor, Tensor]:
+        on_host = Interventions.of(self._rows(values, "values").cpu().numpy())
+        done = on_host.map(lambda part: torch.from_numpy(part).to(random.device))
+        return predict_latents(self.draws, self.evidence.actuator, done, random)
 
     def _fitted_readout(self) -> tuple[Readout, LatentMap]:
         if self.readout is None or self.latent_map is None:

@@ -1,7 +1,7 @@
 """A posterior as one safetensors file. Whatever is not a tensor goes into the tensor `description`, as JSON."""
 
-import dataclasses
 import json
+from dataclasses import asdict, fields
 from typing import Any
 
 import safetensors.torch
@@ -9,40 +9,47 @@ import torch
 from torch import Tensor
 
 from biols.findings import Check, Finding, Verdict
-from biols.inference.posterior.posterior import Evidence, LatentMap, Posterior
+from biols.inference.mechanisms.flaws import Flaws
+from biols.inference.posterior.parts import Chains, Diagnostics, Draws, Edges, Evidence, LatentMap, OrderScores
 from biols.inference.readouts.storage import describe_readout, restore_readout
 
+EVIDENCE_UNDER_POSTERIOR = ("clamped_rows", "centre", "scale")
 
-def dump(posterior: Posterior) -> bytes:
-    readout = posterior.readout
+
+def dump(parts: dict[str, Any]) -> bytes:
+    """`parts` are the fields of a `Posterior`."""
+    readout, draws, evidence = parts["readout"], parts["draws"], dict(vars(parts["evidence"]))
     description = {
-        "names": posterior.names,
-        "columns": posterior.columns,
-        "verdicts": [dataclasses.asdict(verdict) for verdict in posterior.verdicts],
-        "checks": [dataclasses.asdict(check) for check in posterior.checks],
-        "findings": [dataclasses.asdict(finding) for finding in posterior.findings],
-        "left_out": posterior.left_out,
-        "rows_to_identify": posterior.evidence.rows_to_identify,
+        "names": parts["names"],
+        "columns": parts["columns"],
+        **asdict(parts["diagnostics"]),
+        "rows_to_identify": evidence["rows_to_identify"],
         "readout": None if readout is None else describe_readout(readout),
     }
-    parts = {"posterior": vars(posterior), "evidence": vars(posterior.evidence), "state": posterior.state}
-    if readout is not None:
-        parts |= {"readout": readout.state_dict(), "latent_map": vars(posterior.latent_map)}
+    moved = {name: evidence.pop(name) for name in EVIDENCE_UNDER_POSTERIOR}
+    optional = {"flaws": draws.flaws, "state": parts["warm_start"], "latent_map": parts["latent_map"]}
+    groups = {
+        "posterior": vars(draws) | vars(parts["edges"]) | moved,
+        "evidence": evidence,
+        "readout": {} if readout is None else readout.state_dict(),
+        **{group: vars(part) for group, part in optional.items() if part is not None},
+    }
     tensors = {
-        f"{part}.{name}": value.to("cpu", copy=True).contiguous()
-        for part, fields in parts.items()
-        for name, value in fields.items()
+        f"{group}.{name}": value.to("cpu", copy=True).contiguous()
+        for group, members in groups.items()
+        for name, value in members.items()
         if isinstance(value, Tensor)
     }
     tensors["description"] = torch.frombuffer(bytearray(json.dumps(description).encode()), dtype=torch.uint8)
     return safetensors.torch.save(tensors)
 
 
-def load(data: bytes, device: torch.device) -> Posterior:
+def load(data: bytes, device: torch.device) -> dict[str, Any]:
+    """The fields of a `Posterior`. Format 1 has no columns, findings or flaws."""
     tensors = safetensors.torch.load(data)
     description = json.loads(tensors.pop("description").numpy().tobytes())
 
-    def part(prefix: str) -> dict[str, Any]:
+    def group(prefix: str) -> dict[str, Any]:
         # Copied, because matrix routines round differently on memory that is aligned differently.
         return {
             key.partition(".")[2]: tensor.to(device, copy=True)
@@ -50,20 +57,26 @@ def load(data: bytes, device: torch.device) -> Posterior:
             if key.startswith(f"{prefix}.")
         }
 
-    readout, latent_map = None, None
-    if stored := description["readout"]:
-        readout = restore_readout(stored, part("readout"), device)
-        latent_map = LatentMap(**part("latent_map"))
-    return Posterior(
-        names=tuple(description["names"]),
-        verdicts=tuple(Verdict(**verdict) for verdict in description["verdicts"]),
-        checks=tuple(Check(**check) for check in description["checks"]),
-        findings=tuple(Finding(**finding) for finding in description.get("findings", ())),
-        left_out=tuple(description.get("left_out", ())),
-        evidence=Evidence(rows_to_identify=description["rows_to_identify"], **part("evidence")),
-        state=part("state"),
-        readout=readout,
-        latent_map=latent_map,
-        columns=tuple(description.get("columns") or ()) or None,
-        **part("posterior"),
-    )
+    main, flaws, state, stored = group("posterior"), group("flaws"), group("state"), description["readout"]
+    moved = {name: main.pop(name) for name in EVIDENCE_UNDER_POSTERIOR}
+    edges = Edges(**{field.name: main.pop(field.name) for field in fields(Edges)})
+    return {
+        "names": tuple(description["names"]),
+        "draws": Draws(**main, flaws=Flaws(**flaws) if flaws else None),
+        "edges": edges,
+        "evidence": Evidence(rows_to_identify=description["rows_to_identify"], **moved, **group("evidence")),
+        "diagnostics": Diagnostics(
+            tuple(Verdict(**verdict) for verdict in description["verdicts"]),
+            tuple(Check(**check) for check in description["checks"]),
+            tuple(Finding(**finding) for finding in description.get("findings", ())),
+            tuple(description.get("left_out", ())),
+        ),
+        "readout": stored and restore_readout(stored, group("readout"), device),
+        "latent_map": stored and LatentMap(**group("latent_map")),
+        "columns": tuple(description.get("columns") or ()) or None,
+        "warm_start": next((kind(**state) for kind in (Chains, OrderScores) if _names(kind) == set(state)), None),
+    }
+
+
+def _names(kind: type) -> set[str]:
+    return {field.name for field in fields(kind)}

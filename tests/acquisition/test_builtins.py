@@ -6,7 +6,7 @@ import torch
 from scipy import special, stats
 
 from biols.acquisition import Designs, choose, make_acquisition
-from biols.acquisition.designs import Snapping
+from biols.acquisition.search.snapping import Snapping
 from biols.design import Experiment
 from biols.errors import InputError
 from biols.scm import SCM
@@ -36,18 +36,18 @@ def test_cover_sets_all_variables_equally_often(prior, space):
     assert sorted(name for experiment in pending for name in experiment.targets) == sorted("abcde" * 2)
 
 
-def test_edge_entropy_tests_the_doubtful_edge(posterior, space):
+def test_edge_entropy_tests_the_doubtful_edge(posterior, space, altered):
     probabilities = posterior.probabilities.round()
     probabilities[4, 3], probabilities[0, 1] = 0.5, np.nextafter(1, 2)
-    design = ask("edge_entropy", dataclasses.replace(posterior, probabilities=probabilities), space)
+    design = ask("edge_entropy", altered(posterior, probabilities=probabilities), space)
     assert design.targets[4] and not design.targets[3]
     assert design.reason == "It tests e -> d."
 
 
-def test_bald_matches_a_plain_nested_estimate(posterior, space, lab):
+def test_bald_matches_a_plain_nested_estimate(posterior, space, lab, altered):
     draws = {field: getattr(posterior, field)[::32][:4] for field in ("weights", "noise", "intercept", "order")}
     weights, noise, intercept, _ = (tensor.numpy() for tensor in draws.values())
-    copies = dataclasses.replace(posterior, **{key: torch.cat([value] * 40) for key, value in draws.items()})
+    copies = altered(posterior, **{key: torch.cat([value] * 40) for key, value in draws.items()})
     small, design, rng = dataclasses.replace(space, samples=8), lab.setting("a", 2.0), np.random.default_rng(0)
     terms = []
     for a in np.arange(1000) % 4:
@@ -77,7 +77,7 @@ def test_neither_a_variation_nor_small_batches_change_a_score(posterior, space, 
     choose(acquisition, posterior, wider, pending=[pending], rng=np.random.default_rng(0))
     varied = [(state, designs) for state, designs in seen if designs.variation]
     plain = torch.cat([score(state, dataclasses.replace(designs, variation=None)) for state, designs in varied])
-    monkeypatch.setattr("biols.acquisition.designs.CPU_NUMBERS_AT_ONCE", 100)
+    monkeypatch.setattr("biols.inference.forecasts.designs.CPU_NUMBERS_AT_ONCE", 100)
     assert torch.cat([score(*call) for call in varied]).numpy() == pytest.approx(plain.numpy(), rel=1e-8)
 
 

@@ -3,7 +3,7 @@ import pytest
 import torch
 
 from biols.acquisition import Design, Designs, DesignSpace
-from biols.acquisition.designs import Snapping
+from biols.acquisition.search.snapping import Snapping
 from biols.design import Experiment, Limits
 
 LIMITS = (

@@ -7,6 +7,7 @@ import torch
 
 from biols.acquisition import Design, choose, make_acquisition
 from biols.design import Experiment, Limits
+from biols.inference.posterior.parts import Edges
 
 
 def ask(posterior, space, pending=(), seed=0):
@@ -28,11 +29,11 @@ def batch(posterior, space, count):
 
 def doubting(posterior, **edges):
     """The posterior, certain of all but these edges, each given as "ab=0.3"."""
-    probabilities, deviation = posterior.probabilities.round(), posterior.weight_deviation.clone()
+    probabilities, deviation = posterior.probabilities.round(), posterior.edges.weight_deviation.clone()
     for edge, probability in edges.items():
         index = tuple(map(posterior.names.index, edge))
         probabilities[index], deviation[index] = probability, 0.1
-    return dataclasses.replace(posterior, probabilities=probabilities, weight_deviation=deviation)
+    return dataclasses.replace(posterior, edges=Edges(probabilities, posterior.edges.weight_mean, deviation))
 
 
 def test_a_first_batch_sets_every_variable_strongly(prior, space):
@@ -64,12 +65,12 @@ def test_pins_down_the_variable_that_is_missing_and_says_so(lab, space):
     assert design.reason.endswith("readout shows d.")
 
 
-def test_gives_up_on_a_variable_that_the_readout_does_not_show(posterior, space):
+def test_gives_up_on_a_variable_that_the_readout_does_not_show(posterior, space, altered):
     verdicts = (*posterior.verdicts[:4], dataclasses.replace(posterior.verdicts[4], identified=False))
 
     def after(rows):
         clamped_rows = torch.tensor([20.0, 20, 20, 20, rows]).double()
-        return ask(dataclasses.replace(posterior, verdicts=verdicts, clamped_rows=clamped_rows), space).reason
+        return ask(altered(posterior, verdicts=verdicts, clamped_rows=clamped_rows), space).reason
 
     assert "readout shows e" in after(20)
     assert "readout" not in after(60)

@@ -8,30 +8,29 @@ import torch
 from scipy import stats
 
 from biols.acquisition import Design, Designs
-from biols.acquisition.designs import Snapping
 from biols.acquisition.gains.visibility import Visibility
+from biols.acquisition.search.snapping import Snapping
 from biols.acquisition.strategies.information_gain import overlap
 from biols.dataset import Dataset
-from biols.inference.forecasts.precision import EdgePrecision
-from biols.inference.forecasts.response import ModelDraws, Response
+from biols.inference.forecasts.response import Response
 from biols.scm import SCM
 
 CPU = torch.device("cpu")
 
 
-def test_response_matches_sampling_from_each_draw(prior, space):
+def test_response_matches_sampling_from_each_draw(prior, space, altered):
     rng = np.random.default_rng(0)
     places = np.stack([rng.permutation(5) for _ in range(2)])
     weights = np.stack([np.triu(rng.normal(size=(5, 5)), 1)[place][:, place] for place in places])
     noise, intercept = rng.uniform(0.5, 2, (2, 5)), rng.normal(size=(2, 5))
     draws = {"weights": weights, "noise": noise, "intercept": intercept, "order": places.argsort(1)}
-    posterior = dataclasses.replace(prior, **{key: torch.tensor(value) for key, value in draws.items()})
+    posterior = altered(prior, **{key: torch.tensor(value) for key, value in draws.items()})
     contrasts = rng.normal(size=(5, 3))
     targets = np.array([[0, 0, 0, 0, 0], [0, 1, 0, 0, 0], [1, 0, 1, 1, 0], [1, 1, 1, 1, 1]], bool)
     mean, deviation = rng.uniform(-6, 6, (4, 5)), rng.uniform(0, 5, (4, 5))
     snapping = Snapping(space, CPU)
     designs = snapping.designs(torch.tensor(targets), *snapping.moments(torch.tensor(mean), torch.tensor(deviation)))
-    predicted = Response(posterior, torch.arange(2), torch.tensor(contrasts)).moments(designs)
+    predicted = posterior.response(torch.tensor(contrasts), 2).moments(designs)
     for draw, candidate in np.ndindex(2, 4):
         design = Design(targets[candidate], mean[candidate], deviation[candidate])
         values = dataclasses.replace(space, samples=40_000).draw(design, rng)
@@ -43,7 +42,7 @@ def test_response_matches_sampling_from_each_draw(prior, space):
 @pytest.mark.parametrize("stage", ["prior", "posterior"])
 def test_every_draw_has_the_effects_of_its_graph_without_the_edges_into_the_targets(request, space, lab, stage):
     state, design = request.getfixturevalue(stage), lab.setting("b")
-    models = ModelDraws(state, torch.arange(len(state.weights)))
+    models = Response(state.draws, torch.eye(5).double())
     total = models.total(Snapping(space, CPU).of_design(design))[0]
     assert total.numpy() == pytest.approx(np.linalg.inv(np.eye(5) - state.weights.numpy() * ~design.targets), abs=1e-9)
 
@@ -61,29 +60,29 @@ def test_predicted_precision_is_what_the_next_posterior_has(lab, posterior, open
     after = lab.posterior(Dataset.concatenate([opening_data, lab.run([design] * 2, seed=1)]))
     stakes = torch.zeros(5, 5).double()
     stakes[0, 1], stakes[3, 2] = 1, 2  # the posterior's error of b -> c also holds its doubt about a -> c
-    edges = EdgePrecision(posterior, stakes, Designs.of_experiments([], space, CPU), np.random.default_rng(0))
+    edges = posterior.edge_precision(stakes, Designs.of_experiments([], space, CPU), np.random.default_rng(0))
     sharpening = edges.sharpening(Snapping(dataclasses.replace(space, samples=40), CPU).of_design(design))[0]
     predicted = (edges.variance / (1 + sharpening)).sqrt()
     assert edges.by_edge(edges.stake).numpy() == pytest.approx(stakes.numpy(), abs=0.02)
     assert sharpening.min() > 1
-    assert predicted.numpy() == pytest.approx(after.weight_deviation[edges.source, edges.child].numpy(), rel=0.3)
+    assert predicted.numpy() == pytest.approx(after.edges.weight_deviation[edges.source, edges.child].numpy(), rel=0.3)
 
 
 def test_a_whole_effect_has_the_variance_of_that_sum_of_weights(lab, space):
     observed = lab.posterior(lab.run([lab.setting(name) for name in "abcde"], observed=True))
     paths, stakes = torch.eye(5).double(), torch.zeros(5, 5).double()
     paths[0, 1], paths[0, 3], stakes[0, 2] = 2.0, -3.0, 1.0
-    edges = EdgePrecision(observed, stakes, Designs.of_experiments([], space, CPU), np.random.default_rng(0), paths)
+    edges = observed.edge_precision(stakes, Designs.of_experiments([], space, CPU), np.random.default_rng(0), paths)
     sums = 2 * observed.weights[:, 1, 2] - 3 * observed.weights[:, 3, 2]
     assert edges.variance.sqrt().numpy() == pytest.approx(sums.std().item(), rel=0.2)
 
 
 @pytest.mark.parametrize(("deviation", "limit"), [(3.0, 5.0), (1e6, 7.0)])
-def test_visible_share_matches_sampling(posterior, scm, space, lab, deviation, limit):
+def test_visible_share_matches_sampling(posterior, scm, space, lab, altered, deviation, limit):
     ceiling = torch.tensor([torch.inf, limit, torch.inf, torch.inf, torch.inf]).double()
     evidence = dataclasses.replace(posterior.evidence, visible_low=-ceiling, visible_high=ceiling)
     truth = {field: torch.tensor(getattr(scm, field))[None] for field in ("weights", "noise", "intercept")}
-    saturating = dataclasses.replace(posterior, evidence=evidence, order=torch.tensor([[0, 1, 3, 2, 4]]), **truth)
+    saturating = altered(posterior, evidence=evidence, order=torch.tensor([[0, 1, 3, 2, 4]]), **truth)
     design, rng = lab.setting("a", deviation), np.random.default_rng(0)
     z = scm.sample(dataclasses.replace(space, samples=10_000).draw(design, rng), rng)
     snapping = Snapping(space, CPU)

@@ -5,9 +5,9 @@ import pytest
 import torch
 
 from biols.acquisition import Acquisition, Design, Designs, choose, make_acquisition
-from biols.acquisition.designs import Snapping
 from biols.acquisition.search.ascent import ascend
 from biols.acquisition.search.greedy import Search
+from biols.acquisition.search.snapping import Snapping
 from biols.design import Experiment, Limits
 from biols.errors import InputError
 

@@ -8,7 +8,6 @@ import shutil
 import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -154,7 +153,7 @@ def test_a_readout_stored_in_format_1_reads_as_it_did(name):
 
 def test_a_posterior_stored_without_column_names_gets_those_of_its_data(lab, fill_sheet, save_table, monkeypatch):
     with monkeypatch.context() as patch:
-        patch.setattr(Posterior, "to_bytes", lambda posterior: dump(replace(posterior, columns=None)))
+        patch.setattr(Posterior, "to_bytes", lambda posterior: dump(vars(posterior) | {"columns": None}))
         lab.tell_files([save_table(fill_sheet(lab.sheet(lab.ask().id)))])
     assert Campaign.open(lab.directory).posterior.columns == ("r1", "r2", "r3", "r4", "r5")
 

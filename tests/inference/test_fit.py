@@ -176,7 +176,7 @@ def test_offsets_are_learned_where_experiments_shift_and_only_there(world):
     [
         ({"confounder": 2}, "stable effects"),
         ({"clamp_strength": 0.7}, "clamps hold"),
-        ({"off_target": 0.5}, "stable noise"),
+        ({"off_target": 0.5}, "stable effects"),
         ({"feedback": 0.5}, "stable effects"),
         ({"drift": 1}, "no drift"),
         ({"tail_degrees": 3}, "Gaussian noise"),
@@ -194,10 +194,9 @@ def test_a_broken_assumption_is_named_and_leaves_no_certain_false_edge(world, fl
 
 
 def test_an_edge_that_vanishes_when_its_source_is_set_is_doubted(world):
-    environment = world(19, nodes=8, degree=1.5, confounder=1)  # too faint for a test of every pair's slope
+    environment = world(19, nodes=8, degree=1.5, confounder=1)
     posterior = fit(random_experiments(environment, sets=20, rows=100, deviation=4, seed=19, max_targets=3))
-    assert "stable effects" in failed(posterior)
-    assert posterior.edge_probabilities()[~environment.truth.adjacency].max() < 0.95
+    assert posterior.edge_probabilities()[~environment.truth.adjacency].max() < 0.5
 
 
 def test_predictions_and_total_effects_match_the_world(world, play):

@@ -71,9 +71,10 @@ def test_a_column_that_only_tells_experiments_apart_is_left_out(plates, jitter):
 
 
 def test_a_steady_sensor_of_a_variable_that_was_held_far_away_is_kept(plates):
-    data, _ = plates()
+    data, errors = plates()
     held = np.where(np.isnan(data.values[:, 0]), 0.0, 50.0) + np.random.default_rng(0).standard_normal(240)
-    assert not fit(dataclasses.replace(data, x=np.column_stack([data.x, held]))).findings
+    posterior = fit(dataclasses.replace(data, x=np.column_stack([data.x, held])))
+    assert not posterior.findings and errors(posterior) < errors(fit(data)) + 0.1
 
 
 def test_zeros_under_which_a_variable_varies_mean_left_alone(plates):

@@ -1,5 +1,6 @@
 """Results depend on nothing that torch or Pyro keeps for the whole process."""
 
+import json
 import subprocess
 import sys
 import threading
@@ -53,6 +54,9 @@ def test_the_default_dtype_changes_nothing_beyond_rounding(alone, case, request)
     request.addfinalizer(partial(torch.set_default_dtype, torch.get_default_dtype()))
     torch.set_default_dtype(torch.float64)
     found, expected = (safetensors.torch.load(stored) for _, stored, *_ in (results(case), alone[case]))
+    texts = (tensors.pop("description").numpy().tobytes() for tensors in (found, expected))
+    first, second = (json.loads(text, parse_float=lambda number: f"{float(number):.5g}") for text in texts)
+    assert first == second
     torch.testing.assert_close(found, expected, rtol=1e-5, atol=1e-5, equal_nan=True)
 
 

@@ -1,1 +1,1 @@
-"""The default posterior: chains over orders, graphs and unmixing, with the mechanisms integrated out."""
+"""Chains over orders, graphs and unmixing matrices, with the mechanisms integrated out."""

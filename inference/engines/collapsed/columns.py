@@ -1,4 +1,4 @@
-"""A Gibbs move on single columns of each chain's unmixing.
+"""A Gibbs move on single columns of each chain's unmixing matrix.
 
 With `z = u B` for whitened features `u`, the density of the rows is that of `z` times `|det B|^n`. Given the
 mechanisms, a column `b` of `B` therefore has the density `|a.b|^n exp(-b.Q.b / 2 + h.b)`, where `a` is orthogonal to
@@ -17,7 +17,7 @@ from biols.inference.randomness import Randomness
 
 OVER_RELAXATION = 0.7
 """A draw lands this far beyond the mean, in units of the old column's distance from it, and has less noise to make up.
-That keeps the density, and lets columns that hold each other in place travel together."""
+This over-relaxation (Adler 1981) keeps the density, and lets columns that hold each other in place travel."""
 
 
 class Columns(NamedTuple):

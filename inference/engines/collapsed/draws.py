@@ -1,21 +1,24 @@
 """From the chains' states to draws and marginals over all variables, the unidentified ones included."""
 
+from dataclasses import replace
+
 import torch
 from torch import Tensor
 
+from biols.inference.algebra import causal_order, reachable
 from biols.inference.engines.collapsed.sampler import Draw, Sampler
+from biols.inference.engines.laplace.units import Flawed
+from biols.inference.engines.latents import Latents
+from biols.inference.mechanisms.flaws import Flaws
 from biols.inference.mechanisms.nonlocal_prior import weight_moments
-
-MOST_DRAWS = 256
+from biols.inference.posterior.effects import has_edge
+from biols.inference.posterior.parts import MOST_DRAWS, Draws, Edges
 
 
 def gather(
     sampler: Sampler, draws: list[Draw], centre: Tensor, free_means: Tensor, scale_error: Tensor | None
-) -> dict[str, Tensor]:
-    """The `Posterior` fields that come from draws, as `[source, target]`.
-
-    `free_means`, `(d, d)`, holds for each child the mean latents over the rows where it was left alone.
-    """
+) -> tuple[Draws, Edges]:
+    """`free_means`, `(d, d)`, holds for each child the mean latents over the rows where it was left alone."""
     random, seen = sampler.random, sampler.seen
     probability, weight_sum, square_sum = torch.zeros(3, *seen.shape, dtype=torch.float64, device=seen.device)
     inclusion = torch.zeros_like(probability)
@@ -43,15 +46,54 @@ def gather(
     intercept = (
         means.diagonal() - (weights * means).sum(-1) + noise * random.normal(*noise.shape) / worth.clamp(min=1).sqrt()
     )
-    return {
-        "weights": weights.mT.contiguous(),
-        "noise": noise,
-        "intercept": intercept,
-        "order": order,
-        "probabilities": probability.T.contiguous(),
-        "weight_mean": mean.T.contiguous(),
-        "weight_deviation": variance.sqrt().T.contiguous(),
+    edges = Edges(*(matrix.T.contiguous() for matrix in (probability, mean, variance.sqrt())))
+    return Draws(weights.mT.contiguous(), intercept, noise, order), edges
+
+
+def with_flaws(
+    sampler: Sampler, latents: Latents, ideal: Draws, edges: Edges, flawed: Flawed
+) -> tuple[Latents, Draws, Edges]:
+    """Put the posterior with flaws in place of all that the data speaks of."""
+    seen, is_tested, random = sampler.visible.nonzero()[:, 0], sampler.tested.T, sampler.random
+    new, count = flawed.draws, len(flawed.draws.weights)
+    ideal = ideal.take(torch.arange(count, device=seen.device) % len(ideal.weights))
+    is_direct = _chance_direct(sampler.terms.log_odds.mean(0), sampler).T
+
+    def placed(whole: Tensor, block: Tensor, axes: int = 2) -> Tensor:
+        whole = whole.clone(memory_format=torch.contiguous_format)
+        whole[(..., seen[:, None], seen) if axes == 2 else (..., seen)] = block
+        return whole
+
+    assert new.flaws is not None
+    none = Flaws.none(ideal.noise, torch.zeros_like(latents.centre))
+    matrices = {name: placed(getattr(none, name), getattr(new.flaws, name)) for name in ("correlation", "off_target")}
+    vectors = {
+        name: placed(getattr(none, name), getattr(new.flaws, name), 1)
+        for name in ("leak", "actuator", "blur", "centre")
     }
+    curves = {name: getattr(none, name).index_copy(0, seen, getattr(new.flaws, name)) for name in ("knots", "basis")}
+    is_kept, bent = random.bernoulli(is_direct.expand(count, -1, -1)), seen[new.flaws.bent]
+    bends = new.flaws.bends * is_kept[:, bent[:, 0], bent[:, 1], None]
+    flaws = Flaws(**matrices, **vectors, **curves, bends=bends, tails=new.flaws.tails.clone(), bent=bent)
+
+    # The other edges come from the prior, and must close no loop with these.
+    known = placed(torch.zeros_like(ideal.weights), new.weights) * is_kept * is_tested
+    weights = known.where(is_tested, ideal.weights)
+    weights = weights.where(is_tested | ~reachable(weights != 0).mT, 0.0)
+    centre = placed(latents.centre, flawed.origin, 1)
+    intercept = placed(centre.expand(count, -1), new.intercept + flawed.origin @ new.weights, 1) - centre @ weights
+    draws = Draws(weights, intercept, placed(ideal.noise, new.noise, 1), ideal.order, flaws)
+    blocks = (
+        flawed.edges.probabilities * is_direct[seen][:, seen],
+        flawed.edges.weight_mean,
+        flawed.edges.weight_deviation,
+    )
+    pairs = zip(vars(edges).values(), blocks, strict=True)
+    return (
+        Latents(latents.problem, placed(latents.unmixing, latents.unmixing[:, seen] @ flawed.mixing, 1), centre),
+        replace(draws, order=causal_order(has_edge(draws))),
+        Edges(*(placed(old, block).where(is_tested, old) for old, block in pairs)),
+    )
 
 
 def _complete(sampler: Sampler, draw: Draw) -> tuple[Tensor, Tensor, Tensor]:

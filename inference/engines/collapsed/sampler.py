@@ -1,6 +1,5 @@
-"""The collapsed sampler: chains that take turns redrawing the unmixing, the graph and the mechanisms."""
+"""The sampler's kernel: chains that take turns redrawing the unmixing matrix, the graph and the mechanisms."""
 
-from dataclasses import replace
 from typing import NamedTuple
 
 import torch
@@ -11,12 +10,10 @@ from biols.inference.engines.collapsed.graphs import Graph, GraphTerms, Sizes, r
 from biols.inference.engines.collapsed.offsets import offset_sizes
 from biols.inference.engines.collapsed.shears import EdgePriors
 from biols.inference.engines.collapsed.unmixing import Moves, Unmixing
-from biols.inference.mechanisms.nonlocal_prior import WIDTHS, draw_width, gain_with_dip
-from biols.inference.mechanisms.scores import PRIOR_ROWS, EdgeEvidence, Regression, Scores
+from biols.inference.mechanisms.nonlocal_prior import draw_width, gain_with_dip
+from biols.inference.mechanisms.scores import EdgeEvidence, Regression, Scores
 from biols.inference.model.graphs import GraphPrior
-
-STUCK_BELOW = 20.0
-"""During warm-up, a chain this many nats below another restarts from it."""
+from biols.inference.model.priors import DIP_WIDTHS, PRIOR_ROWS, ridge_given
 
 
 class Draw(NamedTuple):
@@ -75,7 +72,7 @@ class Sampler:
         )
         self.graph = Graph.of(first.order, first.parents)
         self.ridge = first.ridge.where(self.learns_ridge, ridge).repeat(chains, 1)
-        self.dip_width = spread.new_full((chains, 1, 1), WIDTHS[0], dtype=torch.float32)
+        self.dip_width = spread.new_full((chains, 1, 1), DIP_WIDTHS[0], dtype=torch.float32)
         self._set_offsets(first.offsets)
         for _ in range(1 if start else 2):
             self._redraw_mechanisms(1.0, None)
@@ -88,7 +85,7 @@ class Sampler:
     def step(self, plan: Plan) -> Draw:
         """Update every chain once. The draw is the state just before the graph moves on."""
         sizes = self.redraw_parameters(plan)
-        regression = Regression(self._scores(plan.power), self.graph.parents, sizes.parents)
+        regression = Regression(self.scores(plan.power), self.graph.parents, sizes.parents)
         evidence = regression.edges()
         self.dip_width = draw_width(evidence, regression.parents, self.random)
         gain = gain_with_dip(evidence, self.dip_width)
@@ -109,12 +106,12 @@ class Sampler:
         widest = max([plan.sizes.parents, *(shear.most_parents + 1 for shear in plan.moves.shears)])
         return plan.sizes._replace(parents=widest)
 
-    def doubt(self, trust: Tensor) -> Draw:
-        """The present orders, with parents and mechanisms redrawn under each child's evidence scaled by `trust`.
+    def tempered(self, power: Tensor) -> Draw:
+        """The present orders, with parents and mechanisms redrawn under each child's likelihood raised to a `power`.
 
-        The order keeps the full evidence: children trusted unequally would pull edges towards the better trusted.
+        The order keeps the full evidence: children with unequal powers would pull edges towards the higher one.
         """
-        scores, sizes = self._scores(trust), Sizes.of(self.graph.parents)
+        scores, sizes = self.scores(power), Sizes.of(self.graph.parents)
         gain = gain_with_dip(Regression(scores, self.graph.parents, sizes.parents).edges(), self.dip_width)
         graph = redraw_graph(self.graph, sizes, scores, gain, self.dip_width, self.terms, self.random, keep_order=True)
         regression = Regression(scores, graph.parents)
@@ -122,40 +119,17 @@ class Sampler:
         return self._draw(graph, *regression.draw(self.random), evidence, gain_with_dip(evidence, self.dip_width))
 
     def learn_offsets(self) -> None:
-        weights, _ = Regression(self._scores(), self.graph.parents).estimate()
+        weights, _ = Regression(self.scores(), self.graph.parents).estimate()
         columns = self.unmixing.matrix.mT
         self._set_offsets(offset_sizes(self.statistics.free, columns - weights @ columns))
         self.unmixing.learn_offsets()
 
-    def restart_stuck_chains(self) -> bool:
-        """Move up to half of the chains to one that beats them clearly. Returns whether any was stuck.
-
-        Under a shared unmixing, false edges that absorb that unmixing's error score well, so a chain must also lead
-        under its own. Those scores are noisy, and count alone only beyond their noise.
-        """
-        _, shared = self.compare_chains()
-        own = self._fit_graphs(self.unmixing.matrix)[1] + self.unmixing.log_density()
-        lead, noise = own - own[:, None], self.unmixing.matrix[0].numel() ** 0.5
-        lead = (shared - shared[:, None]).clamp(min=lead - 2 * noise, max=lead)
-        lags = lead.amax(1) > lead.amax(1).median()
-        may_move_to = (lead > STUCK_BELOW) & lags[:, None] & ~lags
-        is_stuck = may_move_to.any(1)
-        source = self.random.categorical((may_move_to | torch.diag(~is_stuck)).log())
+    def copy_chains(self, source: Tensor) -> None:
+        """Give each chain the state of the one in `source`, `(C,)`."""
         self.graph, self.ridge = Graph(*(part[source] for part in self.graph)), self.ridge[source]
         self.weights, self.noise = self.weights[source], self.noise[source]
         self.unmixing.matrix = self.unmixing.matrix[source]
         self.terms = self.terms._replace(log_odds=self.terms.log_odds[source], no_edge=self.terms.no_edge[source])
-        return bool(is_stuck.any())
-
-    def compare_chains(self) -> tuple[Regression, Tensor]:
-        """Every chain's graph fitted and scored under one unmixing and one prior, so that only the graphs differ."""
-        return self._fit_graphs(self.unmixing.matrix.mean(0).expand_as(self.unmixing.matrix))
-
-    def _fit_graphs(self, unmixing: Tensor) -> tuple[Regression, Tensor]:
-        ridge = self.ridge.median(0).values.expand_as(self.ridge)
-        regression = Regression(replace(self._scores(), unmixing=unmixing, ridge=ridge), self.graph.parents)
-        log_odds = self.terms.log_odds.mean(0).clamp(-30, 30)
-        return regression, regression.score().sum(1) + (log_odds * (self.graph.parents & self.seen)).sum((1, 2))
 
     def _draw(self, graph: Graph, weights: Tensor, noise: Tensor, evidence: EdgeEvidence, gain: Tensor) -> Draw:
         log_odds = self.terms.log_odds.float()
@@ -172,7 +146,7 @@ class Sampler:
         )
         self.typical = unmixing.T @ (self.free_scatter @ unmixing)
 
-    def _scores(self, power: float | Tensor = 1.0) -> Scores:
+    def scores(self, power: float | Tensor = 1.0) -> Scores:
         shares = power * torch.ones_like(self.ridge)
         return Scores(
             self.free_scatter, self.unmixing.matrix, self.typical, self.freedom, self.ridge, self.visible, shares
@@ -180,12 +154,9 @@ class Sampler:
 
     def _redraw_mechanisms(self, power: float, width: int | None) -> None:
         """Weights and noise, then the two priors that are learned from them: the ridge and the edge rate."""
-        self.weights, self.noise = Regression(self._scores(power), self.graph.parents, width).draw(self.random)
+        self.weights, self.noise = Regression(self.scores(power), self.graph.parents, width).draw(self.random)
         edges = self.graph.parents & self.seen
-        # The ridge has a Gamma(1/2) prior whose mean is the variable's variance, so its units do not matter.
-        shape = (1 + PRIOR_ROWS + edges.sum(1) + edges.sum(2)) / 2
-        precision = self.noise.pow(-2) + (self.weights / self.noise[..., None]).square().sum(1)
-        ridge = self.random.gamma(shape.double(), (self.spread.pow(-2) + precision) / 2)
+        ridge = self.random.gamma(*ridge_given(self.spread, edges.mT, self.weights.mT, self.noise))
         self.ridge = torch.where(self.learns_ridge, ridge.maximum(1e-10 * self.spread.square()), self.ridge)
         terms = self.prior.draw_terms(self.graph.parents, self.graph.earlier & self.tested)
         self.terms = GraphTerms(*terms, self.prior.order_weights)

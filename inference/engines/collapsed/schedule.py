@@ -3,9 +3,9 @@
 import math
 
 import torch
+from torch import Tensor
 
-from biols.findings import Check
-from biols.inference.diagnostics.power import Trust
+from biols.inference.engines.collapsed.restarts import restart_stuck_chains
 from biols.inference.engines.collapsed.sampler import Draw, Sampler
 
 FIRST_ROWS = 15
@@ -17,6 +17,7 @@ LITTLE_NEWS = 0.05
 MOST_WARM_UPS = 6
 FEWEST_STEPS, USUAL_STEPS = 4, 8
 """Fewer than the usual steps will do only where the chains agree more closely than asked: at half, eight times."""
+FULL_POWER = 0.9
 MOST_STEPS = {"cold": 96, "warm": 24}
 
 
@@ -31,14 +32,14 @@ def warm_up(sampler: Sampler, news: float | None) -> None:
         power = FIRST_ROWS / max(rows, 1)
         while power < 1:
             power *= GROWTH**3 if _is_calm_step(sampler, power) else GROWTH
-    else:  # the unmixing may have moved, and must meet the graph before they can upset it
+    else:  # the unmixing matrices may have moved, and must meet the graph before they can upset it
         sampler.redraw_parameters(sampler.plan())
     for _ in range(MOST_WARM_UPS if news is None and rows else 1):
         edges_before = sampler.graph.parents.sum()
         if (news is None or news >= LITTLE_NEWS) and not _is_calm_step(sampler):
             sampler.step(sampler.plan())
         if rows:
-            any_stuck = sampler.restart_stuck_chains()
+            any_stuck = restart_stuck_chains(sampler)
             sampler.learn_offsets()
             sampler.step(sampler.plan())
             if not any_stuck and (sampler.graph.parents.sum() - edges_before).abs() <= 0.25 * len(sampler.noise):
@@ -51,14 +52,18 @@ def _is_calm_step(sampler: Sampler, power: float = 1.0) -> bool:
     return bool((sampler.graph.parents != before).sum() <= CALM * before.sum())
 
 
-def draw_until_settled(sampler: Sampler, trust: Trust, tolerance: float, *, cold: bool) -> tuple[list[Draw], Check]:
-    """Draws from every step, until the chains' edge probabilities give a standard error within `tolerance`."""
+def draw_until_settled(
+    sampler: Sampler, power: Tensor, tolerance: float, *, cold: bool, briefly: bool
+) -> tuple[list[Draw], float]:
+    """Draws from every step until the edge probabilities have a standard error within `tolerance`, and that error."""
+    if briefly:
+        return [sampler.step(sampler.plan()) for _ in range(1 if sampler.tested.all() else FEWEST_STEPS)], 0.0
     draws: list[Draw] = []
-    total, is_trusted = torch.zeros_like(sampler.weights), trust.is_full
+    total, is_full = torch.zeros_like(sampler.weights), bool(power.min() > FULL_POWER)
     # While a variable is not identified, no edge is certain, however long the chains run.
     for step in range(1, MOST_STEPS["cold" if cold and sampler.visible.all() else "warm"] + 1):
         draw = sampler.step(sampler.plan())
-        draws.append(draw if is_trusted else sampler.doubt(trust.at_step(step, len(total))))
+        draws.append(draw if is_full else sampler.tempered(power))
         total += draws[-1].probability
         if step > USUAL_STEPS and step % 3 == 0:  # chains that need longer may also need a longer warm-up
             total -= draws.pop(0).probability
@@ -68,12 +73,4 @@ def draw_until_settled(sampler: Sampler, trust: Trust, tolerance: float, *, cold
                 raise ArithmeticError("The sampler met a matrix that is not positive definite.")
             if error <= tolerance * min(step / USUAL_STEPS, 1) ** 3:
                 break
-    if error <= 2 * tolerance:
-        return draws, Check(
-            "chains agree", True, f"Edge probabilities have a Monte Carlo error of {error:.2f} at most."
-        )
-    message = (
-        f"The chains still disagree on some edges after {step} steps, so those probabilities are averages over "
-        f"rival graphs, with a Monte Carlo error of up to {error:.2f}. More data or more posterior.chains will help."
-    )
-    return draws, Check("chains agree", False, message)
+    return draws, error

@@ -1,4 +1,4 @@
-"""A move that trades a child's weights against the unmixing. Matrices are `[chain, child, source]`.
+"""A move that trades a child's weights against the unmixing matrix. Matrices are `[chain, child, source]`.
 
 Where a variable was set in few rows and left alone in many, an error in its readout and a small false edge hold each
 other in place: given either, the other is known precisely. This move changes both. It keeps every residual direction
@@ -12,8 +12,9 @@ from torch import Tensor
 
 from biols.inference.algebra import count_up, eye, indices_by_row
 from biols.inference.mechanisms.nonlocal_prior import gain_with_dip
-from biols.inference.mechanisms.scores import PRIOR_ROWS, EdgeEvidence
+from biols.inference.mechanisms.scores import EdgeEvidence
 from biols.inference.mechanisms.subsets import ROUNDING, Subsets
+from biols.inference.model.priors import PRIOR_ROWS
 from biols.inference.randomness import Randomness
 
 OVER_RELAXATION = 0.9

@@ -1,4 +1,4 @@
-"""Each chain's linear map from features to latents, redrawn so that its error reaches the graph."""
+"""Each chain's unmixing matrix, from features to latents, redrawn so that its error reaches the graph."""
 
 from typing import NamedTuple
 
@@ -11,10 +11,9 @@ from biols.inference.data.statistics import Statistics
 from biols.inference.engines.collapsed.columns import Columns, plan_columns, redraw_columns
 from biols.inference.engines.collapsed.offsets import offset_sizes
 from biols.inference.engines.collapsed.shears import EdgePriors, SetRows, Shear, plan_shears, shear
+from biols.inference.model.priors import FINEST_CLAMP
 from biols.inference.randomness import Randomness
 
-FINEST_CLAMP = 0.003
-"""The prior's one row puts the error of a set value at this share of the variable's spread."""
 REDRAW_AT, SHEAR_AT = 4.0, 40.0
 """A column's stiffness is its squared error over all rows, in noise variances: what it could add to a score, in nats.
 At these, the column is redrawn at every step, and moves with its weights at every step; below, in proportion."""
@@ -64,7 +63,7 @@ class LearnedUnmixing(Unmixing):
         self.columns = found.visible.nonzero()[:, 0]
         self.rows = float((statistics.free.rows + statistics.known.rows + statistics.unknown.rows)[0])
         self.unscaled = (found.visible & ~found.scale_known).nonzero()[:, 0]
-        self.freedom = statistics.known.freedom + statistics.unknown_freedom
+        self.freedom = statistics.known.freedom + statistics.unknown.within_freedom
         self._set_offsets(torch.zeros_like(found.error))
         spread = (self.labelled[:, k, k] / statistics.known.rows.clamp(min=1)).sqrt()
         self.finest = (FINEST_CLAMP * torch.where(found.scale_known, spread, 1.0)).square()
@@ -128,7 +127,7 @@ class LearnedUnmixing(Unmixing):
         k, unmixing, first = len(self.found.directions), self.matrix.mean(0), self.found.directions.T
         unknown = self.statistics.unknown.within
         squares = ((first[:, None] @ unknown)[:, 0] * first).sum(1).clamp(min=1e-300)
-        weight = (self.found.error.square() * self.statistics.unknown_freedom / squares).clamp(max=1.0)
+        weight = (self.found.error.square() * self.statistics.unknown.within_freedom / squares).clamp(max=1.0)
         self.offsets, self.labelled = offsets, self.statistics.known.scatter(offsets)
         self.labelled[:, :k, :k] += unknown * torch.where(self.found.scale_known, weight, 1.0)[:, None, None]
         scatter, cross = self.labelled[:, :k, :k], self.labelled[:, :k, k] * self.found.scale_known[:, None]

@@ -3,15 +3,15 @@
 import torch
 from torch import Tensor
 
-from biols.inference.engines.collapsed.draws import MOST_DRAWS
 from biols.inference.engines.variational.training import Program
+from biols.inference.posterior.parts import MOST_DRAWS, Draws, Edges
 
 THRESHOLD = 0.3
 """The thesis takes a weight below this, in the user's units, for no edge."""
 
 
-def gather(program: Program, unit: Tensor, thresholded: bool) -> dict[str, Tensor]:
-    """The `Posterior` fields that come from draws, all but the intercept."""
+def gather(program: Program, unit: Tensor, thresholded: bool) -> tuple[Draws, Edges]:
+    """The intercepts are zero."""
     probabilities = program.graph.probabilities()
     estimate = program.likelihood.estimate(probabilities)
     mean, deviation = (part * unit / unit[:, None] for part in (estimate.weight_mean, estimate.weight_deviation))
@@ -22,11 +22,5 @@ def gather(program: Program, unit: Tensor, thresholded: bool) -> dict[str, Tenso
         above, below = (torch.special.ndtr((size - THRESHOLD) / deviation) for size in (mean, -mean))
         probabilities = probabilities * (above + below)
     log_noise = estimate.log_noise_mean + estimate.log_noise_deviation * torch.randn_like(weights[:, 0])
-    return {
-        "weights": weights,
-        "noise": unit * log_noise.exp(),
-        "order": order.contiguous(),
-        "probabilities": probabilities,
-        "weight_mean": mean,
-        "weight_deviation": deviation,
-    }
+    draws = Draws(weights, torch.zeros_like(log_noise), unit * log_noise.exp(), order.contiguous())
+    return draws, Edges(probabilities, mean, deviation)

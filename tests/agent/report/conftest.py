@@ -57,7 +57,7 @@ def long_names(tmp_path_factory):
     """The last variable that is set saturates its column, so that checks fail."""
 
     def readout(z, rng):
-        return np.c_[z[:, :3], z[:, 3].clip(max=4), z[:, 4]] + 0.02 * rng.normal(size=z.shape)
+        return np.c_[z[:, :3], z[:, 3].clip(max=2), z[:, 4]] + 0.02 * rng.normal(size=z.shape)
 
     return lab_campaign(tmp_path_factory.mktemp("long"), readout, LONG_NAMES)
 

@@ -2,7 +2,6 @@ import base64
 import io
 import re
 import time
-from dataclasses import replace
 from datetime import UTC, datetime, timedelta
 from types import SimpleNamespace
 
@@ -80,8 +79,8 @@ def test_an_unidentified_variable_is_told_once_and_its_edges_are_not_called_doub
     assert page(vectors).count('class="prior"') == (probabilities[4] > 0.1).sum() + (probabilities[:, 4] > 0.1).sum()
 
 
-def test_a_failed_check_is_shown_by_what_is_wrong(vectors, tmp_path):
-    posterior = replace(vectors.posterior, checks=(Check("no drift", False, "The <b> of a drifts. Rerun it."),))
+def test_a_failed_check_is_shown_by_what_is_wrong(altered, vectors, tmp_path):
+    posterior = altered(vectors.posterior, checks=(Check("no drift", False, "The <b> of a drifts. Rerun it."),))
     kept = {key: getattr(vectors, key) for key in ("data", "rounds", "experiments", "pending", "preview")}
     campaign = SimpleNamespace(directory=tmp_path, posterior=posterior, **kept)
     write_report(campaign)

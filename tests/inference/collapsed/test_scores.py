@@ -2,7 +2,6 @@
 
 import itertools
 import math
-from dataclasses import replace
 
 import numpy as np
 import pyro
@@ -16,11 +15,10 @@ from scipy import integrate, stats
 from biols.inference.data.identification import chance_of_fit
 from biols.inference.mechanisms.linear import Mechanisms
 from biols.inference.mechanisms.nonlocal_prior import gain_with_dip, weight_moments
-from biols.inference.mechanisms.scores import PRIOR_ROWS, EdgeEvidence, Regression, Scores
+from biols.inference.mechanisms.scores import EdgeEvidence, Regression, Scores
 from biols.inference.mechanisms.subsets import Subsets
 from biols.inference.mechanisms.tables import ParentTable
-from biols.inference.model.scm import IntervenedSCM, draw_latents, negative_elbo
-from biols.inference.model.story import INTERCEPT_SPREAD, biols_model, draw_mechanisms
+from biols.inference.model.scm import IntervenedSCM, negative_elbo
 from biols.inference.randomness import Randomness
 from biols.interventions import Interventions
 from biols.scm import SCM
@@ -41,46 +39,6 @@ def scores_of(z, free, chains=1):
     unmixing, ridge = mixing.pinverse().expand(chains, -1, -1), RIDGE.expand(chains, -1)
     freedom, visible = free.sum(0).double() - 1, torch.ones(4, dtype=torch.bool)
     return Scores(mixing.T @ scatter @ mixing, unmixing, scatter, freedom, ridge, visible, torch.ones_like(ridge))
-
-
-def log_evidence(z, free, graph):
-    """Bayes' rule at one point: the model's joint density over the textbook conjugate posterior's."""
-    d = len(graph)
-    variance = torch.linspace(0.7, 1.9, d, dtype=torch.float64)
-    beta = torch.linspace(0.2, 0.9, d * d, dtype=torch.float64).view(d, d)
-    point = {"variance": variance, "beta": beta, "intercept": torch.zeros(d, dtype=torch.float64), "z": z}
-
-    def model():
-        mechanisms = draw_mechanisms(graph.double(), RIDGE, dip_width=torch.tensor(1e-9, dtype=torch.float64))
-        draw_latents(IntervenedSCM(mechanisms, Interventions((~free).to(torch.int8), z * ~free, ~free), torch.ones(d)))
-
-    total = poutine.trace(poutine.condition(model, data=point)).get_trace().log_prob_sum().item()
-    for child in range(d):
-        parents, y = graph[:, child], z[free[:, child], child].numpy()
-        design = np.column_stack([(z[free[:, child]][:, parents] / RIDGE[parents].sqrt()).numpy(), np.ones(len(y))])
-        precision = design.T @ design + np.diag([1.0] * int(parents.sum()) + [INTERCEPT_SPREAD**-2])
-        mean = np.linalg.solve(precision, design.T @ y)
-        shape, rate = (PRIOR_ROWS + int(parents.sum()) + len(y)) / 2, (RIDGE[child] + y @ y - mean @ design.T @ y) / 2
-        deviation = variance[child].sqrt().item()
-        total -= stats.invgamma(shape, scale=float(rate)).logpdf(deviation**2)
-        at = np.append(beta[parents, child].numpy(), 0.0)
-        total -= stats.multivariate_normal(mean / deviation, np.linalg.inv(precision)).logpdf(at)
-    return total
-
-
-@pytest.mark.parametrize("seed", range(3))
-def test_scores_are_the_models_evidence(seed):
-    z, free = rows(seed)
-    scores = scores_of(z, free)
-    # A proper intercept prior, however wide, costs no row; the scores' flat one does.
-    scores = replace(scores, rows=scores.rows + 1)
-    rng = np.random.default_rng(seed)
-    graphs = [
-        torch.tensor(np.triu(rng.random((4, 4)) < 0.6, 1)[order][:, order])
-        for order in rng.permuted([range(4)] * 6, axis=1)
-    ]
-    gaps = [Regression(scores, graph.T[None]).score().sum().item() - log_evidence(z, free, graph) for graph in graphs]
-    assert np.ptp(gaps) < 1e-5
 
 
 def test_graphs_that_observation_cannot_tell_apart_score_alike():
@@ -158,25 +116,6 @@ def test_the_models_latents_match_ancestral_sampling():
         drawn = IntervenedSCM(mechanisms, done, torch.full((3,), 1e-6)).sample().numpy()
     assert drawn.mean(0) == pytest.approx(expected.mean(0), abs=0.1)
     assert np.cov(drawn.T) == pytest.approx(np.cov(expected.T), rel=0.05, abs=0.1)
-
-
-def test_the_whole_model_draws_acyclic_graphs_and_readouts():
-    ones, values = torch.ones(4), torch.tensor([[1.0, torch.nan, torch.nan, torch.nan]] * 5)
-    model = poutine.trace(poutine.seed(biols_model, rng_seed=0))
-    trace = model.get_trace(
-        values,
-        order_weights=ones,
-        edge_rate=torch.tensor(0.9),
-        ridge=ones,
-        dip_width=torch.tensor(0.2),
-        actuator=ones * 1e-3,
-        decode=lambda z: z.repeat(1, 2),
-        deviation=torch.tensor(1e-3),
-    )
-    graph = trace.nodes["graph"]["value"]
-    assert graph.any() and not torch.linalg.matrix_power(graph, 4).any()
-    assert torch.allclose(trace.nodes["x"]["value"][:, 4], torch.ones(5), atol=0.01)
-    assert trace.log_prob_sum().isfinite()
 
 
 @pytest.mark.parametrize("regressors", [1, 7, 100, 576])

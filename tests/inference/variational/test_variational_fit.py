@@ -70,8 +70,8 @@ def test_observed_variables_get_their_least_squares_fit(settings, prior):
     posterior = variational(data, prior, steps=300, **settings)
     assert set(posterior.graph().edges) == {("a", "b")}
     slope, intercept = np.polyfit(data.x[300:, 0], data.x[300:, 1], 1)
-    assert posterior.weight_mean[0, 1].item() == pytest.approx(slope, abs=0.02)
-    assert posterior.weight_deviation[0, 1].item() == pytest.approx(600**-0.5, rel=0.3)
+    assert posterior.edges.weight_mean[0, 1].item() == pytest.approx(slope, abs=0.02)
+    assert posterior.edges.weight_deviation[0, 1].item() == pytest.approx(600**-0.5, rel=0.3)
     assert posterior.intercept[:, 1].median().item() == pytest.approx(intercept, abs=0.05)
     np.testing.assert_allclose(posterior.scale, 1, atol=0.1)
 

@@ -1,20 +1,16 @@
 """The readout's error in each edge's weight, and how much of it a design removes."""
 
-from typing import TYPE_CHECKING
-
 import torch
 from torch import Tensor
 
-from biols.acquisition.designs import Designs
+from biols.inference.forecasts.designs import Designs
+from biols.inference.posterior.parts import Evidence, Grounds
 
-if TYPE_CHECKING:
-    from biols.inference import Posterior
-
-LEAK_LEFT = 0.3
+ERROR_LEFT = 0.3
 """Of the readout's error as set rows alone leave it, the share that remains once a sparse graph pins it too."""
 
 
-class Leaks:
+class Misreading:
     """`sum_k u_k^2 error_k` for `m` edges i -> j, each measured on a contrast `r`; see `EdgePrecision`.
 
     `u` is 1 for j and the weight for a parent, and `error_k` is the variance of the share of `r` that leaks into k's
@@ -23,18 +19,19 @@ class Leaks:
     free rows dilute it. Few `u_k` differ from 0, so the sum is kept as a list of terms.
     """
 
-    def __init__(self, posterior: "Posterior", u: Tensor, mix: Tensor, with_r: Tensor, with_source: Tensor) -> None:
+    def __init__(self, grounds: Grounds, u: Tensor, mix: Tensor, with_r: Tensor, with_source: Tensor) -> None:
         """All are `(m, d)`: `mix` picks the source, and the last two are how the latents move with `r` and with it."""
-        reads_latents = posterior.readout is not None and not posterior.readout.direct
-        leverage = (u * posterior.evidence.actuator).square().T * (LEAK_LEFT * reads_latents)
+        leverage = (u * grounds.evidence.actuator).square().T * (ERROR_LEFT * grounds.reads_latents)
         self.variable, self.edge = terms = leverage.nonzero(as_tuple=True)
-        whole, direct = _inverse_scatters(posterior, self.variable, torch.stack([with_r, with_source], 1)[self.edge])
+        whole, direct = _inverse_scatters(
+            grounds.evidence, self.variable, torch.stack([with_r, with_source], 1)[self.edge]
+        )
         direct = direct.minimum(whole).clamp(min=1e-300)
         self.leverage, self.scatter = leverage[terms][:, None], 1 / direct[:, None]
         """`(terms, 1)`: a direct part is its leverage over the source's scatter in the rows that set k."""
         self.incidental = leverage.index_put(terms, leverage[terms] * (whole - direct))
-        self.clamped_rows = posterior.clamped_rows.clamp(min=1)
-        self.mix_squares, self.noise = mix.square(), posterior.noise.median(0).values
+        self.clamped_rows = grounds.evidence.clamped_rows.clamp(min=1)
+        self.mix_squares, self.noise = mix.square(), grounds.evidence.scale
         self.least_deviation = 1e-6 * self.noise
 
     def now(self) -> Tensor:
@@ -65,9 +62,8 @@ class Leaks:
         return per_row.index_select(0, self.edge).mul_(set_rows.index_select(0, self.variable))
 
 
-def _inverse_scatters(posterior: "Posterior", variable: Tensor, directions: Tensor) -> Tensor:
+def _inverse_scatters(evidence: Evidence, variable: Tensor, directions: Tensor) -> Tensor:
     """`(2, terms)`: `v S_k^-1 v` for each term's two directions `v`, with `S_k` the scatter of the rows that set k."""
-    evidence = posterior.evidence
     factors = torch.linalg.cholesky_ex(evidence.clamped_scatter + evidence.ridge.diag()).L
     by_variable = directions.flatten(0, 1).split((2 * variable.bincount(minlength=len(factors))).tolist())
     pairs = zip(factors.mT, by_variable, strict=True)

@@ -1,0 +1,148 @@
+"""Holding a fit without flaws against every flaw, and fitting them where the data shows one."""
+
+import math
+from typing import NamedTuple
+
+import torch
+from torch import Tensor
+
+from biols.findings import Check, Finding
+from biols.inference.diagnostics.checks import UNSTABLE_EFFECTS, Symptoms, all_identified, run_checks
+from biols.inference.diagnostics.findings import Instrument, describe_flaws, describe_instrument
+from biols.inference.diagnostics.power import readout_power
+from biols.inference.engines.laplace.dispersion import Dispersion
+from biols.inference.engines.laplace.drawing import Drawn, draw
+from biols.inference.engines.laplace.observed import Observed
+from biols.inference.engines.laplace.search import Search
+from biols.inference.engines.laplace.slabs import Setting
+from biols.inference.engines.laplace.units import Flawed, Units
+from biols.inference.engines.latents import Latents
+from biols.inference.model.graphs import GraphPrior
+from biols.inference.model.priors import TRENDS
+from biols.inference.posterior.parts import Chains
+
+FEWEST_ROWS = 30
+"""With fewer rows left alone, the prior's doubt about the graph dwarfs any flaw's."""
+NOTABLE_ODDS = 0.25
+NOTABLE_NOISE = 0.9
+"""Noise in the reading is modelled once it would cost a tenth of some variable's evidence."""
+NOTABLE_DISPERSION = 1.25
+NOTABLE_INFLATION = 3.0
+MANY_ROWS, RECENT_ROWS, FEW_NEW = 1000, 4096, 1 / 8
+
+
+class Examination(NamedTuple):
+    checks: list[Check]
+    findings: list[Finding]
+    power: Tensor
+    """`(d,)`: the share of each child's evidence that counts."""
+    flawed: Flawed | None = None
+    share: float = 1.0
+    """Its weight. The posterior without flaws has the rest."""
+    error: float = 0.0
+    """The Monte Carlo error of its edge probabilities."""
+    sound_rows: int = 0
+
+
+def sound_rows(start: object, rows: int) -> int:
+    """How many of the `rows` showed no flaw together before; 0 unless they are many, and few have come since."""
+    passed = int(start.sound_rows) if isinstance(start, Chains) else 0
+    return passed if passed > MANY_ROWS and 0 <= rows - passed <= min(FEW_NEW * passed, RECENT_ROWS) else 0
+
+
+def examine(
+    latents: Latents, weights: Tensor, noise: Tensor, prior: GraphPrior, tolerance: float, passed: int = 0
+) -> Examination:
+    """`weights` and `noise` are the fit's. If the first `passed` rows were sound, the latest are looked at first."""
+    problem, visible = latents.problem, latents.problem.found.visible
+    if problem.reading is None or not visible.any():
+        return Examination([], [], torch.ones_like(noise))
+    is_trained = problem.reading.error is not None
+    blur = latents.noise.diagonal().clamp(min=0).sqrt()
+    kept = readout_power(problem.statistics.free.freedom, weights, noise, blur, latents.systematic_error)
+    power, identified = kept if is_trained else torch.ones_like(kept), all_identified(problem.names, visible)
+    if visible.sum() < 2 or (problem.statistics.free.rows * visible).max() < FEWEST_ROWS:
+        return Examination([identified], [], power)
+
+    seen, rows = visible.nonzero()[:, 0], len(problem.rows.features)
+    names = [problem.names[index] for index in seen.tolist()]
+    follows_values = problem.found.scale_known[seen] & (not problem.direct)
+    units = Units(latents.centre[seen], noise[seen], problem.statistics.value_centre[seen], follows_values)
+    start = weights[seen][:, seen] * units.scale[:, None] / units.scale
+    error = latents.systematic_error[seen] / units.scale
+    setting = Setting(prior.edge_odds(seen, start != 0), error, 1 / power[seen])
+
+    def first_look(tested: slice) -> tuple[Search, Dispersion, bool]:
+        search = Search(_observed(latents, seen, units, tested), start, setting, prior.random)
+        plates, dispersion = search.plates, Dispersion.of(search.now)
+        chances = plates.contrast_chances[1:].tolist()  # the collapsed sampler has offsets of its own
+        chances += [] if is_trained else [plates.gain_chance, plates.tail_chance]  # a decoder's errors feign both
+        is_dispersed = bool((dispersion.effects > NOTABLE_DISPERSION * setting.dispersion).any())
+        is_noisy = not is_trained and bool(kept.min() < NOTABLE_NOISE)
+        return search, dispersion, is_noisy or is_dispersed or max(chances) > 0.5 or search.flaw_odds() > NOTABLE_ODDS
+
+    search, dispersion, is_flawed = first_look(slice(-RECENT_ROWS if passed else 0, None))
+    if is_flawed and passed and rows > RECENT_ROWS:
+        search, dispersion, is_flawed = first_look(slice(None))
+    flawed, share, chain_error, findings = None, 1.0, 0.0, []
+    if is_flawed:
+        drawn, last, left = _fit_flaws(search, start, tolerance)
+        flawed, chain_error = units.restore(last, drawn), drawn.error
+        if (left.effects / setting.dispersion).median() > UNSTABLE_EFFECTS:
+            share = 0.5  # neither account fits, so their likelihoods cannot choose between them
+        else:
+            dispersion, power = left, power.index_put((seen,), 1 / left.effects.maximum(setting.dispersion))
+            findings = describe_flaws(names, flawed.draws, problem.found.scale_known[seen], bool(visible.all()))
+    findings += describe_instrument(_instrument(search, is_flawed))
+    at, variance = search.now.at, search.slabs.variance
+    slip = ((at["actuator"] - error.square()) / variance).clamp(min=0).sqrt() * (search.slabs.known >= FEWEST_ROWS)
+    symptoms = Symptoms(names, slip, dispersion.effects / setting.dispersion, dispersion.noise / setting.dispersion)
+    checks = [identified, *run_checks(symptoms, findings)]
+    is_sound = not is_flawed and all(check.passed for check in checks)
+    return Examination(checks, findings, power, flawed, share, chain_error, (passed or rows) * is_sound)
+
+
+def _fit_flaws(search: Search, start: Tensor, tolerance: float) -> tuple[Drawn, Search, Dispersion]:
+    """The first search allows for no dispersion, or a flaw would hide behind the one that it causes."""
+    quadratic, setting = search.run(), search.setting
+    dispersion = Dispersion.of(search.now)
+    inflation = dispersion.inflation.maximum(setting.dispersion)
+    if (inflation / setting.dispersion).max() > NOTABLE_INFLATION:  # some of its terms may only fit what is left over
+        search = Search(search.plates.observed, start, setting._replace(dispersion=inflation), search.random)
+        quadratic = search.run()
+    else:
+        quadratic.disperse(inflation / setting.dispersion)
+    is_unstable = dispersion.effects > UNSTABLE_EFFECTS * setting.dispersion
+    return draw(search, quadratic, tolerance, is_unstable & (is_unstable.double().mean() > 0.5)), search, dispersion
+
+
+def _observed(latents: Latents, seen: Tensor, units: Units, tested: slice) -> Observed:
+    rows = latents.problem.rows.take(tested)
+    readings = rows.features @ (latents.unmixing[:, seen] / units.scale)
+    done = rows.done[:, seen].in_units(units.value_centre, units.scale)
+    noise = latents.noise[seen][:, seen] / units.scale.outer(units.scale)
+    return Observed.of(
+        readings,
+        done,
+        rows.weights,
+        rows.experiment,
+        latents.problem.covariates[tested],
+        noise,
+        is_mixed=not latents.problem.direct,
+    )
+
+
+def _instrument(search: Search, is_fitted: bool) -> Instrument:
+    plates = search.plates
+    offsets, *others = (
+        chance * (is_fitted or not index) for index, chance in enumerate(plates.contrast_chances.tolist())
+    )
+    gains = plates.log_gain[plates.observed.experiment].exp()
+    return Instrument(
+        offsets=offsets,
+        drift=1 - math.prod(1 - chance for chance in others[:TRENDS]),
+        gain=plates.gain_chance * is_fitted,
+        gain_range=(float(gains.min()), float(gains.max())),
+        heavy_tails=plates.tail_chance * is_fitted,
+        tails=plates.tails,
+    )

@@ -1,0 +1,92 @@
+"""Chains over which terms are there, that add or drop one at each step."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import torch
+from torch import Tensor
+from torch.nn.functional import softplus
+
+from biols.inference.algebra import count_up
+from biols.inference.engines.laplace.indicators import TermOdds
+from biols.inference.engines.laplace.quadratic import Quadratic
+from biols.inference.randomness import Randomness
+
+
+class Visit(NamedTuple):
+    """`(C, m)` states, or `(C,)`."""
+
+    present: Tensor
+    log_odds: Tensor
+    """Of each term, given the others."""
+    mean: Tensor
+    variance: Tensor
+    level: Tensor
+    """The log posterior, relative to that of the approximation's own terms."""
+
+    @property
+    def change(self) -> Tensor:
+        """What flipping each term would add to the level."""
+        return torch.where(self.present, -self.log_odds, self.log_odds)
+
+    @property
+    def log_stay(self) -> Tensor:
+        """How long a chain would stay in this state, which is its weight in an average."""
+        return -(self.change / 2).logsumexp(-1)
+
+    @property
+    def log_mass(self) -> Tensor:
+        """Of all states around a mode, were the terms independent there."""
+        return self.level + softplus(self.change).sum(-1)
+
+
+class Start(NamedTuple):
+    present: Tensor
+    level: float = 0.0
+
+
+class Flips:
+    """Rejection-free chains with locally balanced rates (Zanella 2020), which cross a dip in the posterior quickly."""
+
+    def __init__(self, quadratic: Quadratic, odds: TermOdds, starts: Sequence[Start], each: int) -> None:
+        self.quadratic, self.odds = quadratic, odds
+        self.table = torch.stack([quadratic.swept(start.present) for start in starts]).repeat_interleave(each, 0)
+        self.present = torch.stack([start.present for start in starts]).repeat_interleave(each, 0)
+        self.level = self.table.new_tensor([start.level for start in starts]).repeat_interleave(each)
+
+    def look(self) -> Visit:
+        pivot, pull = self.table.diagonal(dim1=1, dim2=2), self.table[..., -1]
+        gain, mean, variance = self.quadratic.evidence(pivot, pull, self.present)
+        return Visit(self.present, gain + self.odds(self.present)[0], mean, variance, self.level)
+
+    def step(self, random: Randomness) -> Visit:
+        """Returns the state before it."""
+        visit = self.look()
+        change = visit.change
+        self.flip(random.categorical(change / 2), change)
+        return visit
+
+    def flip(self, term: Tensor, change: Tensor) -> None:
+        """One term in each chain, by the sweep operator."""
+        table, chain = self.table, count_up(len(self.table), self.table.device)
+        row, was_there = table[chain, term], self.present[chain, term]
+        pivot = row[chain, term]
+        scaled = row / pivot[:, None]
+        table.baddbmm_(row[:, :-1, None], scaled[:, None], alpha=-1)
+        scaled = torch.where(was_there[:, None], -scaled, scaled).index_put_((chain, term), -1 / pivot)
+        table[chain, term], table[chain, :, term] = scaled, scaled[:, :-1]
+        self.present, self.level = self.present.index_put((chain, term), ~was_there), self.level + change[chain, term]
+
+
+def rival(quadratic: Quadratic, odds: TermOdds, present: Tensor, crowd: Tensor) -> Start:
+    """The nearest mode with all of a `crowd` of terms if most are absent, and otherwise with none of them."""
+    flips, is_wanted = Flips(quadratic, odds, [Start(present)], 1), 2 * present[crowd].sum() < crowd.sum()
+    for term in (crowd & (present != is_wanted)).nonzero():
+        flips.flip(term, flips.look().change)
+    for _ in present:
+        change = flips.look().change
+        gain, term = change.masked_fill(crowd, -torch.inf).max(1)
+        if not gain > 0:
+            break
+        flips.flip(term, change)
+    return Start(flips.present[0], float(flips.level))

@@ -1,0 +1,234 @@
+"""The search for the likeliest terms, by turns of Fisher scoring and of moves on the Laplace approximation."""
+
+import math
+
+import torch
+from torch import Tensor
+
+from biols.inference.algebra import eye
+from biols.inference.engines.laplace.flips import Flips, Start, rival
+from biols.inference.engines.laplace.indicators import TermOdds, crowd_log_odds, prospects
+from biols.inference.engines.laplace.likelihood import Likelihood
+from biols.inference.engines.laplace.observed import Observed
+from biols.inference.engines.laplace.plates import Plates, with_slack
+from biols.inference.engines.laplace.quadratic import Quadratic
+from biols.inference.engines.laplace.slabs import Setting, Slabs
+from biols.inference.engines.laplace.terms import KINDS, Layout
+from biols.inference.model.priors import FINEST_CLAMP
+from biols.inference.randomness import Randomness
+
+SCREENED = {"weights": 2.0, "hidden": 0.5, "off_target": 0.5, "bends": 0.5}
+"""Each family's share of the candidates. An edge that the unmixing hides scores weakly alone, so edges get most."""
+WHOLE_UNMIXING = 32
+"""Up to this many variables, every entry of the unmixing matrix is refitted; beyond, those near terms in question."""
+MOST_TURNS, MOST_NEWTON_STEPS = 8, 6
+SETTLED = 2.0
+"""In nats: a smaller gain is left to the draws."""
+CLIMBERS, PATIENCE = 4, 10
+STEP_LENGTHS = (1.0, 0.5, 0.2, 0.05, 0.0)
+
+
+class Search:
+    def __init__(self, observed: Observed, weights: Tensor, setting: Setting, random: Randomness) -> None:
+        """It starts from a system without flaws and with these `weights`."""
+        self.plates, self.setting, self.random = Plates(observed), setting, random
+        self.is_mixed = observed.is_mixed
+        self.layout = Layout(len(weights), weights.device)
+        self.present = self.layout.filled(False)
+        """The optional terms that are there."""
+        self.layout.split(self.present)["weights"][:] = (weights != 0) & ~setting.edges.forbidden
+        self._settle(self._first_guess(weights * ~setting.edges.forbidden), learn=True)
+        self.present &= self.slabs.allowed & ~self.slabs.certain
+
+    def flaw_odds(self) -> float:
+        """The odds of the likeliest hidden cause, loop, leak, blur, bend or off-target effect, at first sight."""
+        quadratic = self._approximate(self._candidates(1 / 3), whole=False)
+        present, odds = self.present[quadratic.optional], self.odds(quadratic)
+        best, alone, closes_loop = prospects(quadratic, odds, present)
+        is_flaw = ~odds.is_edge & (self.layout.kind[quadratic.optional] != KINDS["gain"])
+        log_odds = [best[is_flaw & ~present], alone.gain[closes_loop]]
+        log_factors = best - odds(present[None])[0][0] + self.slabs.support[quadratic.optional]
+        for name in ("leak", "blur"):  # these come in crowds, whose members add up
+            is_member = self.layout.kind[quadratic.optional] == KINDS[name]
+            log_odds.append(crowd_log_odds(log_factors[is_member])[None])
+        return float(torch.cat(log_odds).max().exp())
+
+    def run(self) -> Quadratic:
+        """Returns the approximation around the best terms that it found."""
+        self._refit()
+        tried = []
+        for turn in range(MOST_TURNS + 1):
+            self._settle(self.now.vector, learn=True)
+            quadratic = self._approximate(self._candidates(1.0), whole=True)
+            self._prune(quadratic)
+            tried.append(self.present)
+            found, gain = self._climb(quadratic)
+            present = self.layout.filled(False).index_put((quadratic.optional,), found)
+            is_new = gain > SETTLED and not any(map(present.equal, tried))
+            if turn == MOST_TURNS or (turn and not is_new):
+                break
+            self.present = present
+            self._move(quadratic.solve(found[None])[0])
+            self._refit()
+        return quadratic
+
+    def odds(self, quadratic: Quadratic) -> TermOdds:
+        return TermOdds(self.layout, quadratic.optional, self.slabs, self.setting.edges)
+
+    def starts(self, quadratic: Quadratic, odds: TermOdds) -> list[Start]:
+        """The present terms and, behind a readout, their rival, which no chain would reach by single flips.
+
+        Leaks there pass for imprecise clamps, another unmixing and another graph, and clamps tend to fail together.
+        """
+        present, terms = self.present[quadratic.optional], quadratic.optional
+        leaks = (self.layout.kind[terms] == KINDS["leak"]) & (present | (self.slabs.support[terms] > 0))
+        return [Start(present), *([rival(quadratic, odds, present, leaks)] if self.is_mixed and leaks.any() else [])]
+
+    def screen(self, name: str) -> tuple[Tensor, Tensor, Tensor]:
+        """A matrix family's log Bayes factors, estimates and variances, each as if all other parameters were known."""
+        score, deviation = self.layout.split(self.now.score)[name], self.layout.split(self.slabs.deviation)[name]
+        variance = 1 / (self.now.own_information(name) + deviation.pow(-2))
+        relative = variance / deviation.square()
+        return (score.square() * variance + relative.log()) / 2, score * variance, variance
+
+    def _first_guess(self, weights: Tensor) -> Tensor:
+        """The calibration, intercepts and variances that go with these weights, from their moments."""
+        layout, sample = self.layout, self.plates.sample()
+        vector, tiles, counts = layout.filled(0.0), sample.tiles, sample.counts
+        at, is_free = layout.split(vector), 1 - sample.known - sample.unknown
+        at["weights"][:] = weights
+        natural = sample.readings - sample.readings @ weights
+        energy = sample.values.square().sum((0, 1)).clamp(min=1e-12)
+        at["gain"][:] = ((sample.readings - sample.values) * sample.values).sum((0, 1)) / energy
+        gaps = sample.readings - sample.values * (1 + at["gain"])
+        if not self.is_mixed:
+            error = (counts @ sample.known).reciprocal() * tiles.scaled(gaps, sample.known).square().sum((0, 1))
+            layout.split(self.present)["gain"][:] = is_off = at["gain"].square() * energy > 16 * error
+            at["gain"].mul_(is_off)
+
+        means = tiles.products(self.plates.observed.shares, self.plates.columns[..., : 2 * layout.d + 1])[:, 0]
+        z, _, values = means.tensor_split([layout.d, layout.d + 1], dim=1)
+        at["intercept"][:] = ((z - z @ weights) * is_free).sum(0) / (counts @ is_free).clamp(min=1e-9)
+        at["origin"][:] = ((z - values * (1 + at["gain"])) * sample.known).sum(0) / (counts @ sample.known).clamp(
+            min=1e-9
+        )
+        identity = eye(layout.d, weights)
+        for name, residuals, mask, mean, to_residuals, least in (
+            ("variance", natural, is_free, at["intercept"], identity - weights, 1.0),
+            ("actuator", gaps, sample.known, at["origin"], identity, FINEST_CLAMP**2),
+            ("spread", gaps, sample.unknown, 0.0, identity, FINEST_CLAMP**2),
+        ):
+            squares = (tiles.total((residuals - sample.ones * mean).square().sum(1)) * mask).sum(0)
+            total = (squares + least) / (counts @ mask).clamp(min=1) + FINEST_CLAMP**2
+            at[name][:] = (total - (sample.noise @ to_residuals * to_residuals).sum(0)).maximum(total / 10)
+        return vector
+
+    def _settle(self, vector: Tensor, *, learn: bool = False) -> None:
+        """Go to these parameters. The unmixing passes into the readings, and the priors are fitted anew."""
+        vector = vector.clone()
+        unmixing = self.layout.split(vector)["unmixing"]
+        if unmixing.any():
+            self.plates.unmix(eye(self.layout.d, vector) + unmixing)
+            unmixing.zero_()
+        now = self.plates.learn(self.layout, vector) if learn else Likelihood(self.plates.sample(), self.layout, vector)
+        parents = self.layout.joined(self.present).sum(0)
+        self.now = with_slack(now, 1.0 + parents, 1.0 + self.layout.d * self.is_mixed)
+        self.slabs = Slabs(self.now, self.present, self.setting)
+
+    def _candidates(self, breadth: float) -> Tensor:
+        """The terms that are there, those that could replace one, and those that score best alone."""
+        layout, wanted, is_open = self.layout, self.present.clone(), self.slabs.allowed & ~self.slabs.certain
+        present, want = layout.split(self.present), layout.split(wanted)
+        joined = layout.joined(self.present)
+        want["weights"] |= joined | joined.T | present["hidden"] | present["hidden"].T | present["off_target"]
+        want["hidden"] |= joined | joined.T
+        want["off_target"] |= joined
+        want["leak"][:] = want["blur"][:] = want["gain"][:] = True
+        for name, share in SCREENED.items():
+            _, estimate, variance = self.screen(name)
+            merit = (estimate.square() / variance).masked_fill_(want[name] | ~layout.split(is_open)[name], -1).flatten()
+            count = round(share * (12 + layout.d) * breadth)
+            want[name].view(-1)[merit.topk(min(count, len(merit))).indices] = True
+        return ((wanted & is_open) | self.present).nonzero()[:, 0]
+
+    def _certain(self, optional: Tensor, *, whole: bool) -> Tensor:
+        layout, certain = self.layout, self.slabs.certain.clone()
+        if self.is_mixed and not (whole and layout.d <= WHOLE_UNMIXING):
+            unmixing = layout.split(certain)["unmixing"]
+            near = torch.zeros_like(unmixing)
+            near[layout.source[optional], layout.target[optional]] = True
+            if whole:
+                merit = self.screen("unmixing")[0].masked_fill_(near | ~unmixing, -math.inf).flatten()
+                near = (near | near.T).flatten().index_fill(0, merit.topk(4 * layout.d).indices, True).view_as(near)
+            unmixing &= near
+        return certain.nonzero()[:, 0]
+
+    def _approximate(self, optional: Tensor, *, whole: bool) -> Quadratic:
+        quadratic = Quadratic(self.now, self.slabs, self._certain(optional, whole=whole), optional)
+        quadratic.disperse(self.setting.dispersion)
+        return quadratic
+
+    def _prune(self, quadratic: Quadratic) -> None:
+        """Keep the absent terms with the best prospects. What is known of the other edges goes into `outsiders`."""
+        present, odds = self.present[quadratic.optional], self.odds(quadratic)
+        best, alone, _ = prospects(quadratic, odds, present)
+        is_leak = self.layout.kind[quadratic.optional] == KINDS["leak"]  # one may stand in for many edges
+        ranking = best.masked_fill(present | is_leak, math.inf).argsort(descending=True, stable=True)
+        self.outsiders = quadratic.optional, alone.gain, alone.mean * quadratic.unit, alone.variance * quadratic.unit**2
+        quadratic.narrow(ranking[: int((present | is_leak).sum()) + 32 + 2 * self.layout.d].sort().values)
+
+    def _climb(self, quadratic: Quadratic) -> tuple[Tensor, float]:
+        """The best set of terms that a few chains meet, and by how much it beats the present one."""
+        best = start = self.present[quadratic.optional]
+        odds, gain = self.odds(quadratic), 0.0
+        flips = Flips(quadratic, odds, self.starts(quadratic, odds), CLIMBERS)
+        for _ in range(1 + len(start) // 4):
+            visits = [flips.step(self.random) for _ in range(PATIENCE)]
+            level, index = torch.cat([visit.level for visit in visits]).max(0)
+            if not float(level) > gain + 0.5:
+                break
+            best, gain = torch.cat([visit.present for visit in visits])[index], float(level)
+        return best, gain
+
+    def _refit(self) -> None:
+        for _ in range(MOST_NEWTON_STEPS):
+            if self._move(self._newton_goal()) < SETTLED:
+                break
+
+    def _newton_goal(self) -> Tensor:
+        terms = self.present.nonzero()[:, 0]
+        quadratic = Quadratic(self.now, self.slabs, torch.cat([self._certain(terms, whole=True), terms]), terms[:0])
+        return quadratic.solve(self.present[None, :0])[0]
+
+    def _move(self, goal: Tensor) -> float:
+        """Go towards `goal` as far as pays, with the absent terms at zero. Returns the gain."""
+        now, layout, slabs = self.now, self.layout, self.slabs
+        is_there = self.present | slabs.certain | (layout.kind > KINDS["unmixing"])
+
+        start = now.chart.position
+        before = -math.inf if (start * ~is_there).any() else now.log_density() + slabs.log_density(start, is_there)
+        best, reached = now.vector * is_there, -math.inf
+        for length in STEP_LENGTHS:
+            position = start.lerp(goal, length) * is_there
+            layout.split(position)["variance"].clamp_(min=now.at["variance"] / 5)
+            vector = now.chart.parameters(position[None])[0] * is_there
+            found = Likelihood(now.sample, layout, vector).log_density() + slabs.log_density(position, is_there)
+            if found > reached:
+                best, reached = vector, found
+            elif reached > -math.inf:
+                break
+            if found > before > -math.inf:
+                break
+        self._settle(best if reached > -math.inf else self._retreat(best))
+        return reached - before if before > -math.inf else math.inf
+
+    def _retreat(self, vector: Tensor) -> Tensor:
+        """Parameters that give a distribution, where dropping terms has left none."""
+        at = self.layout.split(vector)
+        for name in ("actuator", "spread", "blur", "variance"):
+            at[name].abs_().clamp_(min=FINEST_CLAMP**2 * (name != "blur"))
+        at["hidden"].zero_()
+        while Likelihood(self.now.sample, self.layout, vector).log_density() == -math.inf and at["weights"].any():
+            at["bends"].zero_()
+            at["weights"].mul_(0.5).masked_fill_(at["weights"].abs() < FINEST_CLAMP, 0.0)
+        return vector
