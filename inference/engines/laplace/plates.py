@@ -35,7 +35,7 @@ class Plates:
         self.worth[:, 0] = 0.0
         self.contrast_chances = torch.zeros_like(self.worth[0])
         self.gain_chance = self.tail_chance = 0.0
-        self._plain = self._orthonormal(observed.shares.sqrt())
+        self._plain = self._axes = self._orthonormal(observed.shares.sqrt())
         self._read()
 
     def unmix(self, change: Tensor) -> None:
@@ -47,9 +47,7 @@ class Plates:
         return self._sample(self.columns * self.observed.shares.sqrt())
 
     def sample(self) -> Sample:
-        root = (self.observed.shares * self.row_weights).sqrt()
-        axes = self._plain if self.tails == priors.GAUSSIAN_TAILS else self._orthonormal(root)
-        return self._sample(self._shrunk(self.columns * root, axes))
+        return self._sample(self._shrunk(self.columns * (self.observed.shares * self.row_weights).sqrt(), self._axes))
 
     def learn(self, layout: Layout, vector: Tensor) -> Likelihood:
         """Update everything, given the other parameters, and return their likelihood. Calibration follows the gains."""
@@ -90,7 +88,7 @@ class Plates:
         return rows.baddbmm(axes, self.tiles.each(along))
 
     def _learn_contrasts(self, whole: Likelihood) -> None:
-        along = self.tiles.products(self._plain, whole.residuals)
+        along = self.tiles.products(self._axes, whole.residuals * self.row_weights.sqrt())
         squares = (along @ whole.precision * along).sum(2)
         is_there = self.tiles.total(self._plain.square().sum(1)) > 0.5
         is_there[:, 0] &= self.has_mean
@@ -119,6 +117,7 @@ class Plates:
         best = int(posterior.argmax())
         self.tails, self.tail_chance = choices[best], 1 - float(posterior[0])
         self.row_weights = self.tiles.used * weight[best].view_as(self.tiles.used)
+        self._axes = self._orthonormal((self.observed.shares * self.row_weights).sqrt()) if best else self._plain
 
     def _learn_gains(self, now: Likelihood) -> bool:
         """A Newton step on the log gains, with the set values' calibration profiled out. Returns whether they moved."""
