@@ -10,6 +10,7 @@ from biols.dataset import Dataset
 from biols.design import Limits
 from biols.inference.data.preparing import prepared
 from biols.inference.data.problem import Problem
+from biols.inference.data.rows import interventions_of
 from biols.inference.devices import threads_for
 from biols.inference.engines.collapsed.engine import CollapsedEngine
 from biols.inference.engines.contract import Engine
@@ -65,9 +66,9 @@ def fit(
         if not len(data):
             return infer(data, None, previous)[0]
         suspects = torch.tensor(previous.left_out if previous else (), dtype=torch.long, device=device)
-        columns = observed_columns(data, settings.readout)
-        data, worth = prepared(data, columns, seed, device)
-        sieve = Sieve(data, columns, suspects, device)
+        columns, done = observed_columns(data, settings.readout), interventions_of(data, device)
+        data, worth = prepared(data, done, columns, seed)
+        sieve = Sieve(data, done, columns, suspects)
         for attempts_left in reversed(range(MOST_FITS)):
             posterior, reading = infer(sieve.kept(), None if worth is None else worth[~sieve.is_out], previous)
             assert reading is not None

@@ -5,6 +5,7 @@ from torch import Tensor
 
 from biols.dataset import evenly
 from biols.inference.algebra import eye
+from biols.interventions import Interventions
 
 PROBES = 64
 """Columns on which stray rows and the size of the effects are judged."""
@@ -15,6 +16,11 @@ NUMBERS_AT_ONCE = 2**21
 
 
 def adjusted(x: Tensor, covariates: Tensor, values: Tensor, targets: Tensor) -> Tensor:
+    """For the report, which has values with NaN on the CPU."""
+    return without_effects(x, covariates, Interventions.of(values.numpy(), targets.numpy()).map(torch.from_numpy))
+
+
+def without_effects(x: Tensor, covariates: Tensor, done: Interventions[Tensor]) -> Tensor:
     """The finite readout `x`, less the fitted effects of `(n, q)` covariates, which are 0 on average.
 
     They are regressed together with the set values and the targets, so only what varies apart from a treatment tells
@@ -24,8 +30,8 @@ def adjusted(x: Tensor, covariates: Tensor, values: Tensor, targets: Tensor) -> 
     if not covariates.numel():
         return x
     flat, covariates = x.flatten(1), covariates.double()
-    set_values = (values - values.nanmedian(0).values).nan_to_num()
-    treatments = torch.cat([torch.ones_like(covariates[:, :1]), _unit(set_values), targets.double()], dim=1)
+    set_values = done.in_units(done.value.where(done.known, torch.nan).nanmedian(0).values.nan_to_num()).value
+    treatments = torch.cat([torch.ones_like(covariates[:, :1]), _unit(set_values), done.targets.double()], dim=1)
     probes = _probes(flat)
     is_sound = _sound_rows(probes, covariates, treatments)
     if not is_sound.any():

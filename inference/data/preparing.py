@@ -2,25 +2,24 @@
 
 from dataclasses import replace
 
-import torch
 from torch import Tensor
 
 from biols.dataset import Dataset, numbered
-from biols.inference.data.covariates import adjusted
+from biols.inference.data.covariates import without_effects
 from biols.inference.data.rows import as_tensor
-from biols.inference.gaps import complete
+from biols.inference.gaps import completed
+from biols.interventions import Interventions
 
 
 def prepared(
-    data: Dataset, columns: list[int] | None, seed: int, device: torch.device
+    data: Dataset, done: Interventions[Tensor], columns: list[int] | None, seed: int
 ) -> tuple[Dataset, Tensor | None]:
     """Also returns what each row is worth, if there were gaps. `columns` are the variables' own, if any."""
+    device = done.value.device
     covariates, weights = as_tensor(data.covariate_design(), device), None
     if not data.has_gaps and not covariates.numel():
         return data, None
-    x, values, targets = (as_tensor(part, device) for part in (data.x, data.values, data.targets))
+    x = as_tensor(data.x, device)
     if data.has_gaps:
-        x, weights = complete(
-            x, values, targets, as_tensor(numbered(data.experiment), device), columns=columns, seed=seed
-        )
-    return replace(data, x=adjusted(x, covariates, values, targets).cpu().numpy()), weights
+        x, weights = completed(x, done, as_tensor(numbered(data.experiment), device), columns=columns, seed=seed)
+    return replace(data, x=without_effects(x, covariates, done).cpu().numpy()), weights

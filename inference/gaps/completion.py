@@ -1,5 +1,6 @@
 """Stochastic EM (Celeux and Diebolt 1985): draw the gaps under a model, fit the model to the result, and repeat."""
 
+from dataclasses import replace
 from typing import NamedTuple
 
 import torch
@@ -14,6 +15,7 @@ from biols.inference.gaps.precisions import row_slices
 from biols.inference.gaps.weights import row_weights
 from biols.inference.outliers.screening import screen
 from biols.inference.randomness import Randomness
+from biols.interventions import Interventions
 
 DIRECT_STEPS, FACTOR_STEPS = (4, 8, 12), (4, 4, 4)
 """Before each run of steps, stray rows, detection limits and the model's structure are judged anew."""
@@ -30,22 +32,28 @@ class Completed(NamedTuple):
 
 
 class _Plan(NamedTuple):
-    values: Tensor
-    targets: Tensor
+    done: Interventions[Tensor]
     experiment: Tensor
 
 
 def complete(
     x: Tensor, values: Tensor, targets: Tensor, experiment: Tensor, *, columns: list[int] | None, seed: int
 ) -> Completed:
+    """For the report, which has values with NaN on the CPU."""
+    done = Interventions.of(values.numpy(), targets.numpy()).map(torch.from_numpy)
+    return completed(x, done, experiment, columns=columns, seed=seed)
+
+
+def completed(
+    x: Tensor, done: Interventions[Tensor], experiment: Tensor, *, columns: list[int] | None, seed: int
+) -> Completed:
     """Draw the gaps of `(n, D)` rows from their conditional distribution.
 
-    `values` is NaN where no variable was set to a known value, and `experiment` numbers the rows' experiments.
-    `columns` are the variables' own, if they are observed directly. A column without two distinct measured values
-    comes back constant.
+    `experiment` numbers the rows' experiments. `columns` are the variables' own, if they are observed directly.
+    A column without two distinct measured values comes back constant.
     """
     x, random = x.to(torch.float64, copy=True), Randomness(seed, x.device)
-    plan = _Plan(values.double(), targets, experiment.long())
+    plan = _Plan(done, experiment.long())
     if columns is None:
         return Completed(x, _complete_readout(x, plan, random))
     z = x[:, columns]
@@ -60,26 +68,25 @@ def _complete_variables(z: Tensor, plan: _Plan, random: Randomness) -> Tensor:
     centre, spread, varies = _units(z, z)
     if z.isfinite().all():
         return torch.ones_like(z[:, 0])
-    cells, targets = Cells.of(z[:, varies], centre, spread), plan.targets[:, varies]
+    cells, done = Cells.of(z[:, varies], centre, spread), plan.done[:, varies].in_units(centre, spread)
     groups = Groups.of(*plan, torch.arange(len(z), device=z.device))
-    values = ((plan.values[:, varies] - centre) / spread).clamp(-FARTHEST, FARTHEST)
-    model = DirectModel(cells, values, targets, groups, random)
+    model = DirectModel(cells, replace(done, value=done.value.clamp(-FARTHEST, FARTHEST)), groups, random)
     _iterate(model, plan, DIRECT_STEPS)
     _write(z, varies, cells, centre, spread)
-    return row_weights(model.lost, ~model.is_known, plan.experiment)
+    return row_weights(model.lost, ~done.known, plan.experiment)
 
 
 def _complete_readout(x: Tensor, plan: _Plan, random: Randomness) -> Tensor:
     """In place. Returns the weights."""
-    (n, size), d = x.shape, plan.values.shape[1]
+    (n, size), d = x.shape, plan.done.value.shape[1]
     most = min(FITTED_ROWS, FITTED_NUMBERS // size, FITTED_PRODUCTS // (size * d * d))
     fitted = evenly(torch.arange(n, device=x.device), max(most, 16 * d))
     centre, spread, varies = _units(x, x[fitted])
     if x.sum().isfinite():
         return torch.ones_like(x[:, 0])
     groups, sample = Groups.of(*plan, fitted), Cells.of(x[fitted][:, varies], centre, spread)
-    model = FactorModel(sample, plan.values[fitted], groups.take(fitted), random)
-    sample_plan = _Plan(*(part[fitted] for part in plan))
+    model = FactorModel(sample, plan.done[fitted], groups.take(fitted), random)
+    sample_plan = _Plan(plan.done[fitted], plan.experiment[fitted])
     _iterate(model, sample_plan, FACTOR_STEPS)
     while model.steps < MOST_STEPS and not model.has_settled():
         _iterate(model, sample_plan, (model.steps // 2,))

@@ -4,6 +4,7 @@ from torch import Tensor
 from torch.nn.functional import normalize
 
 from biols.inference.readouts.spectra import noise_weights, rank, spectrum
+from biols.interventions import Interventions
 
 WIDEST_WEIGHED = 512
 """With more columns, no single one can pass for a factor."""
@@ -23,13 +24,13 @@ def principal_factors(x: Tensor, d: int) -> Tensor:
     return normalize(weighed @ directions[:, :k], dim=0) if size < n else directions[:, :k]
 
 
-def lone_sensors(x: Tensor, is_gap: Tensor, factors: Tensor, values: Tensor) -> Tensor:
+def lone_sensors(x: Tensor, is_gap: Tensor, factors: Tensor, done: Interventions[Tensor]) -> Tensor:
     """The columns that the factors leave unexplained, but that follow a set value. Each needs a factor of its own."""
     (n, k), x = factors.shape, x - x.mean(0)
     residuals = x.addmm(factors, factors.T @ x, alpha=-1).masked_fill_(is_gap, 0.0)
     is_lone = residuals.square().sum(0) > x.masked_fill(is_gap, 0.0).square_().sum(0) / 2
-    doses = (values - values.nanmean(0)).nan_to_num()
+    doses = done.in_units(done.mean()).value
     doses = normalize(doses - factors @ (factors.T @ doses), dim=0)
     evidence = (doses.T @ normalize(residuals, dim=0)).abs().amax(0) * (n - k) ** 0.5 * is_lone
-    best = evidence.topk(min(values.shape[1], x.shape[1]))
+    best = evidence.topk(min(doses.shape[1], x.shape[1]))
     return best.indices[best.values > SURELY]

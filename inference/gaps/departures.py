@@ -15,6 +15,7 @@ from torch import Tensor
 from biols.dataset import evenly
 from biols.inference.algebra import eye, totals
 from biols.inference.randomness import Randomness
+from biols.interventions import Interventions
 
 FEWEST_ROWS = 4
 DECADES = (-4.0, 6.0, 21)
@@ -33,15 +34,16 @@ class Groups:
     count: int
 
     @classmethod
-    def of(cls, values: Tensor, targets: Tensor, experiment: Tensor, fitted: Tensor) -> "Groups":
+    def of(cls, done: Interventions[Tensor], experiment: Tensor, fitted: Tensor) -> "Groups":
         """Only the `fitted` rows count towards a group's size."""
-        n, d = values.shape
-        label = torch.cat([experiment[:, None], targets.long()], dim=1).unique(dim=0, return_inverse=True)[1]
+        n, d = done.value.shape
+        label = torch.cat([experiment[:, None], done.action], dim=1).unique(dim=0, return_inverse=True)[1]
         sizes = totals(torch.ones_like(fitted), label[fitted], n)
         # With a quarter of `d` rows each, the groups' matrices are no larger than a few times the data.
         distinct, group = label.where(sizes[label] >= max(FEWEST_ROWS, d // 4), -1).unique(return_inverse=True)
-        place = torch.arange(n, dtype=torch.float64, device=values.device)[:, None]
-        regressors = _standardised(torch.cat([place, values], dim=1), group, len(distinct))
+        place = torch.arange(n, dtype=torch.float64, device=group.device)[:, None]
+        is_there = torch.cat([torch.ones_like(done.known[:, :1]), done.known], dim=1)
+        regressors = _standardised(torch.cat([place, done.value], dim=1), is_there, group, len(distinct))
         varies = totals(regressors[:, 1:].abs(), group, len(distinct)) > 0
         own = varies.long().argsort(dim=1, descending=True, stable=True)[:, : int(varies.sum(1).max())]
         design = torch.cat([torch.ones_like(place), regressors[:, :1], regressors[:, 1:].gather(1, own[group])], dim=1)
@@ -128,10 +130,10 @@ def _factor(scatters: Tensor, strengths: Tensor, k: int) -> Tensor:
     return torch.linalg.cholesky(scatters * (1 + 1e-12 * identity) + ridge * identity)
 
 
-def _standardised(columns: Tensor, group: Tensor, groups: int) -> Tensor:
-    """Within each group; 0 where NaN or constant."""
-    counts = totals((~columns.isnan()).double(), group, groups).clamp(min=1)
-    mean = (totals(columns.nan_to_num(), group, groups) / counts)[group]
-    centred = (columns - mean).nan_to_num()
+def _standardised(columns: Tensor, is_there: Tensor, group: Tensor, groups: int) -> Tensor:
+    """Within each group; 0 where constant or not there."""
+    counts = totals(is_there.double(), group, groups).clamp(min=1)
+    mean = (totals(columns, group, groups) / counts)[group]
+    centred = (columns - mean) * is_there
     deviation = (totals(centred.square(), group, groups) / counts).sqrt()[group]
     return (centred / deviation).where(deviation > 1e-12 * mean.abs(), 0.0)

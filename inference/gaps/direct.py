@@ -12,6 +12,7 @@ from biols.inference.gaps.orders import improved_order, predecessors, swept
 from biols.inference.gaps.truncated import draw_excess, excess_moments
 from biols.inference.outliers.mixture import outlier_probabilities
 from biols.inference.randomness import Randomness
+from biols.interventions import Interventions
 
 RIDGE = 1e-2
 """In rows of standard size. It keeps the fit defined for a variable that is hardly ever left alone."""
@@ -30,12 +31,12 @@ class Mechanisms(NamedTuple):
 
 
 class DirectModel:
-    """`values` are in the units of the cells."""
+    """`done` is in the units of the cells."""
 
-    def __init__(self, cells: Cells, values: Tensor, targets: Tensor, groups: Groups, random: Randomness) -> None:
-        self.cells, self.values, self.targets, self.groups, self.random = cells, values, targets, groups, random
-        self.is_known = ~values.isnan()
-        cells.table.copy_(values.where(cells.is_gap & self.is_known, cells.table))
+    def __init__(self, cells: Cells, done: Interventions[Tensor], groups: Groups, random: Randomness) -> None:
+        self.cells, self.done, self.groups, self.random = cells, done, groups, random
+        values = done.value
+        cells.table.copy_(values.where(cells.is_gap & done.known, cells.table))
         self.order = list(range(values.shape[1]))
         self.batches = groups.batches(cells.is_gap.any(1), values.shape[1])
         self.lost = torch.zeros_like(values)
@@ -47,8 +48,8 @@ class DirectModel:
         self._use(is_sound)
         self.order = improved_order(self._scatters()[0], self.is_free.sum(0), self.order)
         mechanisms = self._mechanisms()
-        residuals = (z - self.values).where(self.is_known, mechanisms.whitened(z) * mechanisms.noise)
-        kinds = [residuals.where(kind & ~self.cells.is_gap, torch.nan) for kind in (~self.targets, self.is_known)]
+        residuals = (z - self.done.value).where(self.done.known, mechanisms.whitened(z) * mechanisms.noise)
+        kinds = [residuals.where(kind & ~self.cells.is_gap, torch.nan) for kind in (self.done.free, self.done.known)]
         fitted = torch.cat([predecessors(self.order, z.device).sum(1) + 1.0, torch.zeros_like(z[0])])
         stray = outlier_probabilities(torch.cat(kinds, dim=1), torch.ones_like(fitted), fitted)
         self._use(is_sound & (stray < 0.5).all(1))
@@ -69,8 +70,8 @@ class DirectModel:
             self._redraw(rows, misses[rows], departures.root[group], mechanisms)
 
     def _use(self, is_sound: Tensor) -> None:
-        self.is_sound, self.is_free = is_sound, ~self.targets & is_sound[:, None]
-        self.set_rows = indices_by_row((self.targets & is_sound[:, None]).T)
+        self.is_sound, self.is_free = is_sound, self.done.free & is_sound[:, None]
+        self.set_rows = indices_by_row((self.done.targets & is_sound[:, None]).T)
 
     def _scatters(self) -> tuple[Tensor, Tensor]:
         """For each variable, the centred scatter and the mean of all, over the sound rows where it is left alone."""
@@ -89,8 +90,8 @@ class DirectModel:
         freedom = (self.is_free.sum(0) - parents.sum(1) - 1).clamp(min=0)
         kept, intercept = torch.ones_like(z), means.diagonal() - (means.T * weights).sum(0)
         variance = own.diagonal().clamp(min=RIDGE) / (freedom + RIDGE)
-        natural, value = z @ weights, self.values.nan_to_num()
-        for is_set in (self.is_known, self.targets & ~self.is_known):
+        natural, value = z @ weights, self.done.value
+        for is_set in (self.done.known, self.done.unknown):
             if is_set.any():
                 slopes, leftover = _clamp(z, natural, value, is_set & self.is_sound[:, None])
                 kept = slopes[:, 0].where(is_set, kept)

@@ -15,6 +15,7 @@ from biols.inference.gaps.departures import Departures, Groups, likeliest_streng
 from biols.inference.gaps.precisions import factor_precisions, row_slices
 from biols.inference.gaps.truncated import draw_excess, slice_angles
 from biols.inference.randomness import Randomness
+from biols.interventions import Interventions
 
 SETTLED = 1e-6
 """What may be left of the start's error. Little, since a clamp leaves a variance that is tiny too."""
@@ -43,17 +44,18 @@ class Sensors(NamedTuple):
 
 
 class FactorModel:
-    def __init__(self, cells: Cells, values: Tensor, groups: Groups, random: Randomness) -> None:
-        self.cells, self.values, self.groups, self.random = cells, values, groups, random
+    def __init__(self, cells: Cells, done: Interventions[Tensor], groups: Groups, random: Randomness) -> None:
+        self.cells, self.done, self.groups, self.random = cells, done, groups, random
+        self.d = done.value.shape[1]
         self.steps = 0
         self.sizes: list[int] = []
 
     def restart(self, is_sound: Tensor) -> Tensor:
         """Find the factors anew: better draws show more of them, and fewer false ones."""
-        x, values = self.cells.table[is_sound], self.values[is_sound]
-        factors = principal_factors(x, values.shape[1])
+        x, done = self.cells.table[is_sound], self.done[is_sound]
+        factors = principal_factors(x, self.d)
         if self.steps:  # until then, any column with many gaps looks unexplained
-            factors = torch.cat([factors, x[:, lone_sensors(x, self.cells.is_gap[is_sound], factors, values)]], dim=1)
+            factors = torch.cat([factors, x[:, lone_sensors(x, self.cells.is_gap[is_sound], factors, done)]], dim=1)
         self.u = factors.new_zeros(len(is_sound), factors.shape[1]).index_put_((is_sound,), factors)
         self.sizes.append(factors.shape[1])
         self.is_sound, self.is_missing = is_sound, (self.cells.is_gap & (self.cells.side == 0))[is_sound]
@@ -73,7 +75,7 @@ class FactorModel:
 
     def has_settled(self) -> bool:
         """EM forgets its start at the rate of the information that is lost, in the experiment that loses most."""
-        if self.values.shape[1] < self.sizes[-1] < self.sizes[-2]:
+        if self.d < self.sizes[-1] < self.sizes[-2]:
             return False
         group, count = self.groups.group, self.groups.count
         parts = row_slices(len(group), self.sensors.loadings)
@@ -126,7 +128,7 @@ class FactorModel:
         """
         _, loadings, noise = self.sensors
         sensing, prior = (loadings / noise.square()) @ loadings.T, self.departures.root @ self.departures.root.mT
-        clearest = torch.linalg.eigh(sensing)[1][:, -self.values.shape[1] :]
+        clearest = torch.linalg.eigh(sensing)[1][:, -self.d :]
         residuals = (self.u - self.departures.mean(self.groups))[self.is_sound] @ clearest
         within = _root(
             residuals.T @ residuals / max(len(residuals), 1) + LEAST_VARIANCE * eye(clearest.shape[1], noise)

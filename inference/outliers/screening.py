@@ -14,6 +14,7 @@ from biols.inference.outliers.groups import group_medians
 from biols.inference.outliers.mixture import log_student
 from biols.inference.randomness import Randomness
 from biols.inference.readouts.spectra import rank, spectrum
+from biols.interventions import Interventions
 
 SKETCH_SIZE, SAMPLE_ROWS, NUMBERS_AT_ONCE = 128, 512, 2**18
 TRIMMED = 0.1
@@ -34,9 +35,9 @@ class Screen(NamedTuple):
     """`(n,)`: the row lies in their span, but far out. Only the causal model can say whether it is sound."""
 
 
-def screen(x: Tensor, values: Tensor, targets: Tensor, experiment: Tensor) -> Screen:
+def screen(x: Tensor, done: Interventions[Tensor], experiment: Tensor) -> Screen:
     """`x` is `(n, D)`, and `experiment` numbers each row's experiment."""
-    d = values.shape[1]
+    d = done.value.shape[1]
     sketch = _sketch(x, max(SKETCH_SIZE, 2 * d + 32))
     n, size = sketch.shape
     sample = evenly(torch.arange(n, device=x.device), max(SAMPLE_ROWS, 4 * d))
@@ -48,7 +49,7 @@ def screen(x: Tensor, values: Tensor, targets: Tensor, experiment: Tensor) -> Sc
     leverage = _Components.of(sketch[fitted], d).scores(sketch[fitted]).square().sum(1)
     fitted = fitted[_relative(leverage, experiment[fitted]).argsort()[: -max(1, int(TRIMMED * len(fitted)))]]
     outside = is_far.index_fill(0, sample, True).index_fill(0, fitted, False).nonzero()[:, 0]
-    fitted = torch.cat([fitted, outside[_are_set_apart(values, targets, fitted, outside)][: len(sample)]])
+    fitted = torch.cat([fitted, outside[_are_set_apart(done, fitted, outside)][: len(sample)]])
     components = _Components.of(sketch[fitted], d)
     scores = components.scores(sketch)
     distance = scores.square().sum(1)
@@ -82,10 +83,10 @@ class _Components(NamedTuple):
         return (squares - scores.square() @ self.variances).maximum(1e-12 * (squares + self.variances.sum()))
 
 
-def _are_set_apart(values: Tensor, targets: Tensor, fitted: Tensor, others: Tensor) -> Tensor:
+def _are_set_apart(done: Interventions[Tensor], fitted: Tensor, others: Tensor) -> Tensor:
     """Which of the `others` were set as no `fitted` row was, and so may rightly lie off their span."""
-    rows = torch.cat([fitted, others])
-    design = torch.cat([(values[rows] - values[rows].nanmean(0)).nan_to_num(), targets[rows]], dim=1)
+    done = done[torch.cat([fitted, others])]
+    design = torch.cat([done.in_units(done.mean()).value, done.targets], dim=1)
     design = torch.nn.functional.normalize(design - design[: len(fitted)].mean(0), dim=0)
     known, new = design.split([len(fitted), len(others)])
     gram = known.T @ known

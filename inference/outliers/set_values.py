@@ -7,6 +7,7 @@ from torch import Tensor
 
 from biols.inference.outliers.mixture import outlier_probabilities
 from biols.inference.outliers.screening import TRIMMED
+from biols.interventions import Interventions
 
 CLEAR = 5.0
 """In errors of the regression: no closer value is an outlier, and zeros that scatter more widely were not set."""
@@ -21,12 +22,11 @@ class SetValues(NamedTuple):
     """`(n, d)`: zeros under which the variable varies freely."""
 
 
-def check_set_values(scores: Tensor, values: Tensor, usable: Tensor) -> SetValues:
-    """From `(n, k)` whitened features, and `(n, d)` values with NaN. Only the `usable` rows are looked at."""
+def check_set_values(scores: Tensor, done: Interventions[Tensor], usable: Tensor) -> SetValues:
+    """From `(n, k)` whitened features. Only the `usable` rows are looked at."""
     design = torch.nn.functional.pad(scores, (0, 1), value=1.0)
-    values = values.where(usable[:, None], torch.nan)
-    is_set, is_zero, least = ~values.isnan(), values == 0, design.shape[1] + 4
-    others = is_set & ~is_zero
+    values, is_set, least = done.value, done.known & usable[:, None], design.shape[1] + 4
+    is_zero, others = is_set & (values == 0), is_set & (values != 0)
     tests_zeros = (is_zero.sum(0) >= FEWEST_ZEROS) & (others.sum(0) >= least)
     if tests_zeros.any():
         tests_zeros &= values.where(others, -torch.inf).amax(0) > values.where(others, torch.inf).amin(0)
@@ -38,7 +38,7 @@ def check_set_values(scores: Tensor, values: Tensor, usable: Tensor) -> SetValue
         scatter = 1.48 * (at_zero - at_zero.nanmedian(0).values).abs().nanmedian(0).values
         left_alone = is_zero & tests_zeros & (scatter > CLEAR * error)
         left_alone |= (is_zero | ~usable[:, None]).all(0) & left_alone.any()  # never set at all, then
-    gaps = (values - read_back).where(~left_alone & (spread > 0) & (is_set.sum(0) >= least), torch.nan)
+    gaps = (values - read_back).where(is_set & ~left_alone & (spread > 0) & (is_set.sum(0) >= least), torch.nan)
     wrong = torch.zeros_like(values)
     if (doubted := (gaps.abs() > CLEAR * error).any(0)).any():
         wrong[:, doubted] = outlier_probabilities(gaps[:, doubted], spread[doubted], error.new_tensor(least - 3))

@@ -22,18 +22,18 @@ from biols.inference.outliers.screening import screen
 from biols.inference.outliers.set_values import FEWEST_ZEROS, check_set_values
 from biols.inference.posterior.posterior import Posterior
 from biols.inference.readouts.contract import Reading
+from biols.interventions import Interventions
 
 
 class Sieve:
-    def __init__(self, data: Dataset, columns: list[int] | None, suspects: Tensor, device: torch.device) -> None:
+    def __init__(self, data: Dataset, done: Interventions[Tensor], columns: list[int] | None, suspects: Tensor) -> None:
         """`columns` are the variables' own, if they are observed directly. An earlier fit left `suspects` out."""
-        x = as_tensor(data.x, device).flatten(1)
-        x, values = x if columns is None else x[:, columns], as_tensor(data.values, device)
-        targets, self.experiment = as_tensor(data.targets, device), as_tensor(numbered(data.experiment), device)
-        scores, self.misfit, is_far = screen(x, values, targets, self.experiment)
+        x, self.experiment = (as_tensor(part, suspects.device) for part in (data.x, numbered(data.experiment)))
+        x = x.flatten(1) if columns is None else x.flatten(1)[:, columns]
+        scores, self.misfit, is_far = screen(x, done, self.experiment)
         usable = (self.misfit < 0.5) & ~is_far
-        self.read_back, self.wrong_value, left_alone = check_set_values(scores, values, usable)
-        self.stray = torch.zeros_like(values)
+        self.read_back, self.wrong_value, left_alone = check_set_values(scores, done, usable)
+        self.stray = torch.zeros_like(done.value)
         """`(n, d)`: the probability that a variable left alone is an outlier, given its causes."""
         self.is_cleared = torch.zeros_like(is_far)
         """Judged sound by a fit without it. That is the fairer test, so the verdict stands."""
@@ -41,9 +41,10 @@ class Sieve:
         self.zeros = left_alone.any(0).cpu().numpy()
         self.steady: list[int] = []
         if data.x.ndim == 2 and columns is None:
-            parts = (x, values, targets, self.experiment)
-            self.steady = steady_columns(*(part if usable.all() else part[usable] for part in parts)).tolist()
-        self.data = _amended(data, self.zeros, self.steady)
+            rows = slice(None) if usable.all() else usable
+            self.steady = steady_columns(x[rows], done[rows], self.experiment[rows]).tolist()
+        self.done = done.only(~(done.known & (done.value == 0) & left_alone.any(0)))
+        self.data = _amended(data, self.done.free.cpu().numpy(), self.steady)
 
     @property
     def left_out(self) -> Tensor:
@@ -54,15 +55,16 @@ class Sieve:
 
     def judge(self, posterior: Posterior, reading: Reading) -> bool:
         """Judge every row by a fit to the `kept` ones. Returns whether any verdict changed."""
-        z, evidence = self._latents(posterior, reading), posterior.evidence
-        values, targets = (as_tensor(part, z.device) for part in (self.data.values, self.data.targets))
+        z, evidence, done = self._latents(posterior, reading), posterior.evidence, self.done
         flags = [[verdict.identified, verdict.scale_known] for verdict in posterior.verdicts]
         identified, scale_known = torch.tensor(flags, device=z.device).T
         spread = (z - posterior.centre)[~self.is_out].abs_().nanmean(0) * 1.25
         weights = posterior.probabilities * posterior.edges.weight_mean * identified[:, None]
-        residuals = z.addmm(z, weights, alpha=-1).where(identified & ~targets, torch.nan)
+        residuals = z.addmm(z, weights, alpha=-1).where(identified & done.free, torch.nan)
         self.stray = stray_cells(residuals, self.experiment, spread, 1 + posterior.probabilities.sum(0))
-        gaps = (values.clamp(evidence.visible_low, evidence.visible_high) - z).where(scale_known, torch.nan)
+        gaps = (done.value.clamp(evidence.visible_low, evidence.visible_high) - z).where(
+            scale_known & done.known, torch.nan
+        )
         wrong = stray_cells(gaps, self.experiment, spread, torch.full_like(spread, evidence.rows_to_identify - 3))
         self.wrong_value = wrong.where(scale_known, self.wrong_value)
         self.read_back = z.where(scale_known, self.read_back)
@@ -92,8 +94,9 @@ class Sieve:
 
     def checks(self) -> list[Check]:
         """Zeros that may stand for "left alone", where the readout cannot tell."""
-        all_set = self.data.values[self.data.targets.all(1)]
-        names = list(compress(self.data.names, 2 * (all_set == 0).sum(0) > max(len(all_set), 2 * FEWEST_ZEROS - 1)))
+        all_set = self.done[self.done.targets.all(1)]
+        zeros = (all_set.known & (all_set.value == 0)).sum(0)
+        names = list(compress(self.data.names, (2 * zeros > max(len(all_set), 2 * FEWEST_ZEROS - 1)).tolist()))
         message = (
             f"{len(all_set):,} rows set every variable, mostly with 0 for {listed(names, 8)}, which says nothing about "
             'any edge: if 0 was typed for "left alone", leave those cells blank and tell the rows again.'
@@ -126,7 +129,7 @@ class Sieve:
             return "Most of its variables are far from where they should be, as after a failed well."
         if (wrong := self.wrong_value[row]).max() > 0.5:
             index = int(wrong.argmax())
-            name, given, shown = self.data.names[index], self.data.values[row, index], self.read_back[row, index]
+            name, given, shown = self.data.names[index], self.done.value[row, index], self.read_back[row, index]
             return f"do({name}) is {given:g}, but the readout shows {name} at about {shown:.3g}."
         if (stray := self.stray[row]).max() > 0.5:
             return f"{self.data.names[int(stray.argmax())]} is far from where its causes put it."
@@ -143,10 +146,9 @@ STEADY = (
 )
 
 
-def _amended(data: Dataset, zeros: np.ndarray, steady: list[int]) -> Dataset:
-    """With these variables' zeros blank, and these columns constant, which every readout ignores."""
-    if zeros.any():
-        blank = (data.values == 0) & zeros
+def _amended(data: Dataset, is_free: np.ndarray, steady: list[int]) -> Dataset:
+    """With these cells left alone, and these columns constant, which every readout ignores."""
+    if (blank := is_free & data.targets).any():
         data = replace(data, values=np.where(blank, np.nan, data.values), targets=data.targets & ~blank)
     if steady:
         data = replace(data, x=data.x.copy())

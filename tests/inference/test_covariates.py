@@ -2,7 +2,8 @@ import numpy as np
 import pytest
 import torch
 
-from biols.inference.data.covariates import adjusted
+from biols.inference.data.covariates import without_effects
+from biols.interventions import Interventions
 
 ROWS = 600
 
@@ -19,7 +20,9 @@ def rows():
 
 
 def adjust(x, covariates, values):
-    return adjusted(*map(torch.tensor, (x, covariates, values, ~np.isnan(values)))).numpy()
+    return without_effects(
+        torch.tensor(x), torch.tensor(covariates), Interventions.of(values).map(torch.tensor)
+    ).numpy()
 
 
 def test_it_agrees_with_a_joint_regression(rows):

@@ -7,11 +7,12 @@ import pytest
 import torch
 from scipy import stats
 
-from biols.inference.gaps import complete, fill
+from biols.inference.gaps import completed, fill
 from biols.inference.gaps.departures import Departures, log_evidence
 from biols.inference.gaps.orders import improved_order
 from biols.inference.gaps.truncated import draw_excess, excess_moments, slice_angles
 from biols.inference.randomness import Randomness
+from biols.interventions import Interventions
 
 WEIGHTS = np.array([[0, 0, 0, 0], [0, 0, 0, 0.9], [1.0, -0.8, 0, 0], [0, 0, 0, 0]])
 """2 -> 0, and 2 -> 1 -> 3."""
@@ -36,9 +37,9 @@ def holed(x, kind):
     return np.where(x < low, -np.inf, np.where(x > high, np.inf, x))
 
 
-def completed(x, values, experiment, direct, seed=0):
-    tensors = map(torch.tensor, (x, values, ~np.isnan(values), experiment))
-    found = complete(*tensors, columns=list(range(values.shape[1])) if direct else None, seed=seed)
+def with_draws(x, values, experiment, direct, seed=0):
+    done, columns = Interventions.of(values).map(torch.tensor), list(range(values.shape[1])) if direct else None
+    found = completed(torch.tensor(x), done, torch.tensor(experiment), columns=columns, seed=seed)
     assert found.x.isfinite().all() and (found.x.numpy() == x)[np.isfinite(x)].all()
     assert (found.weights > 0).all() and (found.weights <= 1).all()
     return found.x.numpy(), found.weights.numpy()
@@ -106,7 +107,7 @@ def test_a_draw_follows_the_true_conditional_under_each_intervention():
     z, values, experiment = system()
     x = z.copy()
     x[::4, 2] = np.nan
-    drawn, _ = completed(x, values, experiment, direct=True)
+    drawn, _ = with_draws(x, values, experiment, direct=True)
     for label in range(5):
         rows = np.isnan(x[:, 2]) & (experiment == label)
         is_free = np.isnan(values[rows][0])
@@ -124,7 +125,7 @@ def test_a_draw_follows_the_true_conditional_under_each_intervention():
 def test_each_experiment_keeps_its_moments_even_with_a_hidden_cause(count, kind):
     z, values, experiment = system(hidden_cause=1.5)
     whole = z if count is None else sensors(z, count)
-    drawn, weights = completed(holed(whole, kind), values, experiment, direct=count is None)
+    drawn, weights = with_draws(holed(whole, kind), values, experiment, direct=count is None)
     found = drawn @ np.linalg.lstsq(whole, z)[0]
     for label in range(5):
         ours, theirs = (np.cov(part[experiment == label].T) for part in (found, z))
@@ -142,7 +143,7 @@ def test_strays_move_neither_the_limit_nor_the_model(direct):
     is_below, is_above, limit = np.isneginf(x), np.isposinf(x), np.where(np.isfinite(x), x, np.inf).min(0)
     strays = np.flatnonzero(np.isfinite(x).all(1))[:3]
     x[strays[0]], x[strays[1], 1], x[strays[2], 0] = 9999, -999, -12
-    drawn, _ = completed(x, values, experiment, direct)
+    drawn, _ = with_draws(x, values, experiment, direct)
     assert (drawn <= limit + 0.1)[is_below].all()
     assert np.sqrt(np.square(drawn - whole)[is_below | is_above].mean()) < (0.8 if direct else 0.2)
 
@@ -150,10 +151,10 @@ def test_strays_move_neither_the_limit_nor_the_model(direct):
 def test_a_variable_that_is_seldom_measured_lowers_every_weight():
     z, values, experiment = system(rows=60)
     z[experiment == 1, 3] = np.nan
-    weights = completed(z, values, experiment, direct=True)[1]
+    weights = with_draws(z, values, experiment, direct=True)[1]
     assert weights[experiment == 1].max() < weights[experiment != 1].min()
     z[experiment > 0, 3] = np.nan
-    assert completed(z, values, experiment, direct=True)[1].mean() < 0.25
+    assert with_draws(z, values, experiment, direct=True)[1].mean() < 0.25
 
 
 @pytest.mark.parametrize("direct", [True, False])
@@ -162,9 +163,9 @@ def test_few_rows_and_empty_columns(rows, direct):
     z, values, experiment = (part[:: 100 // rows][:rows] for part in system(rows=20))
     x = holed(np.c_[z, sensors(z, 8)], "missing")
     x[:, 1], x[:, 5] = np.nan, -np.inf
-    drawn, _ = completed(x, values, experiment, direct)
+    drawn, _ = with_draws(x, values, experiment, direct)
     assert not np.ptp(drawn[:, [1, 5]], axis=0).any()
-    np.testing.assert_array_equal(drawn, completed(x, values, experiment, direct)[0])
+    np.testing.assert_array_equal(drawn, with_draws(x, values, experiment, direct)[0])
 
 
 def test_rows_outside_the_fitted_sample_are_drawn_too(monkeypatch):
@@ -172,7 +173,7 @@ def test_rows_outside_the_fitted_sample_are_drawn_too(monkeypatch):
     z, values, experiment = system(rows=100)
     whole = sensors(z, 600)
     x = holed(whole, "censored") + holed(np.zeros_like(whole), "missing")
-    assert np.std((completed(x, values, experiment, direct=False)[0] - whole)[~np.isfinite(x)]) < 0.09
+    assert np.std((with_draws(x, values, experiment, direct=False)[0] - whole)[~np.isfinite(x)]) < 0.09
 
 
 @pytest.mark.parametrize("noise", [0.0, 0.4])
