@@ -119,4 +119,5 @@ def overlap(sharpening: Tensor, surprise: Tensor) -> Tensor:
 
 
 def entropy(probability: Tensor) -> Tensor:
-    return entr(probability) + entr((1 - probability).clamp(min=0))  # a mean of ones can round to more than 1
+    probability = probability.clamp(max=1)  # a sum of probabilities can round to more
+    return entr(probability) + entr(1 - probability)

@@ -46,7 +46,7 @@ def gather(
     intercept = (
         means.diagonal() - (weights * means).sum(-1) + noise * random.normal(*noise.shape) / worth.clamp(min=1).sqrt()
     )
-    edges = Edges(*(matrix.T.contiguous() for matrix in (probability, mean, variance.sqrt())))
+    edges = Edges(*(matrix.T.contiguous() for matrix in (probability.clamp(max=1), mean, variance.sqrt())))
     return Draws(weights.mT.contiguous(), intercept, noise, order), edges
 
 

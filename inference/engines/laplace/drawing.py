@@ -57,7 +57,7 @@ def draw(search: Search, quadratic: Quadratic, tolerance: float, is_unstable: Te
     has_turned, forward = (before != after).any(0), after.double().mean(0)
     shared_out = (probabilities + probabilities.T).clamp(max=1) * forward / (forward + forward.T).clamp(min=1e-12)
     mean, deviation = _weight_moments(search, quadratic, visits, shares)
-    return Drawn(terms, Edges(shared_out.where(has_turned, probabilities), mean, deviation), error)
+    return Drawn(terms, Edges(shared_out.where(has_turned, probabilities).clamp(max=1), mean, deviation), error)
 
 
 def _visit(search: Search, quadratic: Quadratic, tolerance: float) -> tuple[Visit, Tensor, Tensor, float]:

@@ -138,6 +138,7 @@ class Likelihood:
         slopes = sample.slopes.unflatten(1, (-1, SHAPES))
         along_curves = (expected[..., None] * tiles.each(slopes)[:, None]).flatten(2).add_(sample.curves)
         return {
+            "mixed": (z + reading * self.at["blur"], expected),
             "z": (z, expected),
             "natural": (natural, None),
             "reading": (reading, None),

@@ -1,5 +1,6 @@
-"""The search for the likeliest terms, by turns of Fisher scoring and of moves on the Laplace approximation."""
+"""The search for the likeliest terms, by Fisher scoring in alternation with moves on the Laplace approximation."""
 
+import copy
 import math
 
 import torch
@@ -14,6 +15,7 @@ from biols.inference.engines.laplace.plates import Plates, with_slack
 from biols.inference.engines.laplace.quadratic import Quadratic
 from biols.inference.engines.laplace.slabs import Setting, Slabs
 from biols.inference.engines.laplace.terms import KINDS, Layout
+from biols.inference.engines.laplace.turning import suspect_edges, turn
 from biols.inference.model.priors import FINEST_CLAMP
 from biols.inference.randomness import Randomness
 
@@ -21,7 +23,7 @@ SCREENED = {"weights": 2.0, "hidden": 0.5, "off_target": 0.5, "bends": 0.5}
 """Each family's share of the candidates. An edge that the unmixing hides scores weakly alone, so edges get most."""
 WHOLE_UNMIXING = 32
 """Up to this many variables, every entry of the unmixing matrix is refitted; beyond, those near terms in question."""
-MOST_TURNS, MOST_NEWTON_STEPS = 8, 6
+MOST_ROUNDS, MOST_NEWTON_STEPS, MOST_SUSPECTS = 8, 6, 2
 SETTLED = 2.0
 """In nats: a smaller gain is left to the draws."""
 CLIMBERS, PATIENCE = 4, 10
@@ -41,35 +43,25 @@ class Search:
         self.present &= self.slabs.allowed & ~self.slabs.certain
 
     def flaw_odds(self) -> float:
-        """The odds of the likeliest hidden cause, loop, leak, blur, bend or off-target effect, at first sight."""
+        """The odds of any hidden cause, loop, leak, blur, bend or off-target effect, at first sight."""
         quadratic = self._approximate(self._candidates(1 / 3), whole=False)
         present, odds = self.present[quadratic.optional], self.odds(quadratic)
         best, alone, closes_loop = prospects(quadratic, odds, present)
         is_flaw = ~odds.is_edge & (self.layout.kind[quadratic.optional] != KINDS["gain"])
         log_odds = [best[is_flaw & ~present], alone.gain[closes_loop]]
-        log_factors = best - odds(present[None])[0][0] + self.slabs.support[quadratic.optional]
-        for name in ("leak", "blur"):  # these come in crowds, whose members add up
-            is_member = self.layout.kind[quadratic.optional] == KINDS[name]
-            log_odds.append(crowd_log_odds(log_factors[is_member])[None])
-        return float(torch.cat(log_odds).max().exp())
+        if self.is_mixed:  # each leak alone passes for an imprecise clamp, but they come in crowds
+            log_factors = best - odds(present[None])[0][0] + self.slabs.support[quadratic.optional]
+            log_odds.append(crowd_log_odds(log_factors[self.layout.kind[quadratic.optional] == KINDS["leak"]])[None])
+        return float(torch.cat(log_odds).exp().sum())
 
     def run(self) -> Quadratic:
         """Returns the approximation around the best terms that it found."""
-        self._refit()
-        tried = []
-        for turn in range(MOST_TURNS + 1):
-            self._settle(self.now.vector, learn=True)
-            quadratic = self._approximate(self._candidates(1.0), whole=True)
-            self._prune(quadratic)
-            tried.append(self.present)
-            found, gain = self._climb(quadratic)
-            present = self.layout.filled(False).index_put((quadratic.optional,), found)
-            is_new = gain > SETTLED and not any(map(present.equal, tried))
-            if turn == MOST_TURNS or (turn and not is_new):
-                break
-            self.present = present
-            self._move(quadratic.solve(found[None])[0])
-            self._refit()
+        quadratic = self._ascend(learn=True)
+        for source, target in suspect_edges(self.layout, self.present, self.setting.edges)[:MOST_SUSPECTS]:
+            other = self._turned(source, target)
+            if other and other._evidence(other._ascend(learn=False)) > self._evidence(quadratic) + SETTLED:
+                vars(self).update(vars(other))
+                quadratic = self._ascend(learn=True)
         return quadratic
 
     def odds(self, quadratic: Quadratic) -> TermOdds:
@@ -90,6 +82,54 @@ class Search:
         variance = 1 / (self.now.own_information(name) + deviation.pow(-2))
         relative = variance / deviation.square()
         return (score.square() * variance + relative.log()) / 2, score * variance, variance
+
+    def _ascend(self, *, learn: bool) -> Quadratic:
+        """To the nearest mode. Modes can be compared unless the plates `learn` on the way."""
+        self._refit()
+        tried = []
+        for done in range(MOST_ROUNDS + 1):
+            if learn:
+                self._settle(self.now.vector, learn=True)
+            quadratic = self._approximate(self._candidates(1.0), whole=True)
+            self._prune(quadratic)
+            tried.append(self.present)
+            found, gain = self._climb(quadratic)
+            present = self.layout.filled(False).index_put((quadratic.optional,), found)
+            is_new = gain > SETTLED and not any(map(present.equal, tried))
+            if done == MOST_ROUNDS or ((done or not learn) and not is_new):
+                break
+            self.present = present
+            self._move(quadratic.solve(found[None])[0])
+            self._refit()
+        return quadratic
+
+    def _turned(self, source: int, target: int) -> "Search | None":
+        """A copy with this edge turned round, and without the flaws between its ends."""
+        other = copy.copy(self)
+        other.plates, other.present, vector = copy.copy(self.plates), self.present.clone(), self.now.vector.clone()
+        at, there, ends = self.layout.split(vector), self.layout.split(other.present), [source, target]
+        if not there["weights"][source, target]:
+            return None
+        for name in SCREENED:
+            for terms in (at[name], there[name]):
+                by_source = terms.unflatten(0, (self.layout.d, -1))
+                by_source[target, :, source] = 0
+                if name != "weights":
+                    by_source[source, :, target] = 0
+        draw, i, j = torch.tensor([[0], [source], [target]], device=vector.device)
+        turn(at["weights"][None], at["variance"][None], draw, i, j)
+        at["weights"].mul_(self.layout.split(self.slabs.allowed)["weights"])
+        there["weights"][:, ends] = (at["weights"] != 0)[:, ends] & ~self.setting.edges.required[:, ends]
+        other._settle(vector)
+        return other if other.now.log_density() > -math.inf else None
+
+    def _evidence(self, quadratic: Quadratic) -> float:
+        """The log posterior of the present terms, up to what all sets share: the fit, less what each term costs."""
+        present = self.present[quadratic.optional]
+        terms = prospects(quadratic, self.odds(quadratic), present)[1]
+        fit = self.now.log_density() + self.plates.counts.sum() * torch.linalg.slogdet(self.plates.unmixing).logabsdet
+        costs = (terms.mean.square() / terms.variance / 2 - terms.gain)[present].sum()
+        return float(fit / self.setting.dispersion.max() - costs)
 
     def _first_guess(self, weights: Tensor) -> Tensor:
         """The calibration, intercepts and variances that go with these weights, from their moments."""

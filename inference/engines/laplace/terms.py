@@ -12,7 +12,19 @@ from torch import Tensor
 
 from biols.inference.mechanisms.curves import SHAPES
 
-CAUSES = ("z", "natural", "reading", "value", "one", "known", "known_noise", "unknown_noise", "escape", "curve")
+CAUSES = (
+    "mixed",
+    "z",
+    "natural",
+    "reading",
+    "value",
+    "one",
+    "known",
+    "known_noise",
+    "unknown_noise",
+    "escape",
+    "curve",
+)
 EFFECTS = ("natural", "reading", "residual")
 
 
@@ -32,7 +44,7 @@ FAMILIES = {
     "leak": Family("escape", "residual", False),
     "blur": Family("reading", "reading", False, 0.5),
     "gain": Family("value", "residual", False),
-    "unmixing": Family("z", "reading", True, -1.0),
+    "unmixing": Family("mixed", "reading", True, -1.0),
     "variance": Family("natural", "natural", False, 0.5),
     "actuator": Family("known_noise", "residual", False, 0.5),
     "spread": Family("unknown_noise", "residual", False, 0.5),

@@ -1,12 +1,15 @@
-"""Exact moves between graphs that no data can tell apart, which a Laplace approximation is too local to make.
+"""Turning edges round, which a Laplace approximation is too local to do.
 
 An edge is *covered* if its ends have the same other parents. If the two were also only ever set together, or never,
 turning it round changes no distribution that was seen (Chickering 1995).
 """
 
+import torch
 from torch import Tensor
 
 from biols.inference.algebra import count_up
+from biols.inference.engines.laplace.terms import Layout
+from biols.inference.model.graphs import EdgeOdds
 from biols.inference.randomness import Randomness
 
 TURNS_PER_EDGE, MOST_TURNS = 3, 48
@@ -34,11 +37,31 @@ def turn_covered(weights: Tensor, variance: Tensor, may_turn: Tensor, log_odds: 
         edge = random.categorical(is_open.float().log())
         i, j = edge // d, edge % d
         turns = is_open.any(1) & random.bernoulli((log_odds[j, i] - log_odds[i, j]).sigmoid())
-        which, i, j = draw[turns], i[turns], j[turns]
-        slope, first, second = weights[which, i, j], variance[which, i], variance[which, j]
-        total, into_first = slope.square() * first + second, weights[which, :, i]
-        weights[which, i, j] = 0.0
-        weights[which, :, j] = into_second = weights[which, :, j] + slope[:, None] * into_first
-        weights[which, :, i] = into_first - (slope * first / total)[:, None] * into_second
-        weights[which, j, i] = slope * first / total
-        variance[which, i], variance[which, j] = first * second / total, total
+        turn(weights, variance, draw[turns], i[turns], j[turns])
+
+
+def turn(weights: Tensor, variance: Tensor, draw: Tensor, i: Tensor, j: Tensor) -> None:
+    """Turn `i -> j` in each listed draw, in place. Both ends get the parents of either, and keep their covariance."""
+    slope, first, second = weights[draw, i, j], variance[draw, i], variance[draw, j]
+    total, into_first = slope.square() * first + second, weights[draw, :, i]
+    weights[draw, i, j] = 0.0
+    weights[draw, :, j] = into_second = weights[draw, :, j] + slope[:, None] * into_first
+    weights[draw, :, i] = into_first - (slope * first / total)[:, None] * into_second
+    weights[draw, j, i] = slope * first / total
+    variance[draw, i], variance[draw, j] = first * second / total, total
+
+
+def suspect_edges(layout: Layout, present: Tensor, edges: EdgeOdds) -> list[list[int]]:
+    """Edges that may point the wrong way, the likeliest first.
+
+    Such an edge has company that makes up for it: its target takes its source's parents, or flaws join the two.
+    """
+    there = layout.split(present)
+    weights, parents = there["weights"], there["weights"].double()
+    shared = parents.T @ parents
+    company = shared * (shared + 1 >= parents.sum(0)[:, None] + (shared < 3))
+    for name, worth in (("off_target", 2), ("hidden", 1)):
+        company += worth * (there[name] | there[name].T)
+    company = (company * (weights & ~weights.T & ~edges.forbidden.T)).flatten()
+    ranking = company.argsort(descending=True, stable=True)[: int((company >= 2).sum())]
+    return torch.stack([ranking // layout.d, ranking % layout.d], dim=1).tolist()
