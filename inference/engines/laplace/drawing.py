@@ -6,7 +6,7 @@ import torch
 from torch import Tensor
 
 from biols.inference.algebra import eye, reachable
-from biols.inference.engines.laplace.flips import Flips, Visit
+from biols.inference.engines.laplace.flips import Flips, Start, Visit
 from biols.inference.engines.laplace.quadratic import Quadratic
 from biols.inference.engines.laplace.search import Search
 from biols.inference.engines.laplace.terms import KINDS
@@ -16,8 +16,6 @@ from biols.inference.mechanisms.nonlocal_prior import log_acceptance, log_normal
 from biols.inference.posterior.parts import MOST_DRAWS, Edges
 
 CHAINS, WARM_UP, BLOCK, MOST_BLOCKS = 16, 15, 40, 4
-NEGLIGIBLE = 12.0
-"""In nats: a rival mode that is this much less likely gets no chains."""
 DRAWN_NUMBERS, FEWEST_DRAWS = 2**23, 64
 
 
@@ -63,8 +61,8 @@ def draw(search: Search, quadratic: Quadratic, tolerance: float, is_unstable: Te
 def _visit(search: Search, quadratic: Quadratic, tolerance: float) -> tuple[Visit, Tensor, Tensor, float]:
     """The chains' `(steps, C, ...)` states and their flat shares; the edges' probabilities, and their largest error."""
     odds, d = search.odds(quadratic), search.layout.d
-    starts = search.starts(quadratic, odds)
-    starts = [start for start in starts if start.level > -NEGLIGIBLE]
+    rival = search.rival(quadratic, odds) if search.has_rival else None
+    starts = [Start(search.present[quadratic.optional]), *([rival] if rival else [])]
     flips = Flips(quadratic, odds, starts, CHAINS // len(starts))
     pairs, place = odds.pair[odds.is_edge | odds.is_bend].unique(return_inverse=True)
     by_pair = odds.bias.new_zeros(len(odds.pair), len(pairs))

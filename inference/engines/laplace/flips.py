@@ -12,6 +12,8 @@ from biols.inference.engines.laplace.indicators import TermOdds
 from biols.inference.engines.laplace.quadratic import Quadratic
 from biols.inference.randomness import Randomness
 
+CLIMBERS, PATIENCE = 4, 10
+
 
 class Visit(NamedTuple):
     """`(C, m)` states, or `(C,)`."""
@@ -78,7 +80,7 @@ class Flips:
         self.present, self.level = self.present.index_put((chain, term), ~was_there), self.level + change[chain, term]
 
 
-def rival(quadratic: Quadratic, odds: TermOdds, present: Tensor, crowd: Tensor) -> Start:
+def toggled(quadratic: Quadratic, odds: TermOdds, present: Tensor, crowd: Tensor) -> Start:
     """The nearest mode with all of a `crowd` of terms if most are absent, and otherwise with none of them."""
     flips, is_wanted = Flips(quadratic, odds, [Start(present)], 1), 2 * present[crowd].sum() < crowd.sum()
     for term in (crowd & (present != is_wanted)).nonzero():
@@ -90,3 +92,15 @@ def rival(quadratic: Quadratic, odds: TermOdds, present: Tensor, crowd: Tensor) 
             break
         flips.flip(term, change)
     return Start(flips.present[0], float(flips.level))
+
+
+def climb(quadratic: Quadratic, odds: TermOdds, best: Start, random: Randomness) -> Start:
+    """The best set of terms that a few chains meet."""
+    flips = Flips(quadratic, odds, [best], CLIMBERS)
+    for _ in range(1 + len(best.present) // 4):
+        visits = [flips.step(random) for _ in range(PATIENCE)]
+        level, index = torch.cat([visit.level for visit in visits]).max(0)
+        if not float(level) > best.level + 0.5:
+            break
+        best = Start(torch.cat([visit.present for visit in visits])[index], float(level))
+    return best

@@ -35,7 +35,9 @@ class TermOdds:
         families = [priors.Sparsity.of(name, counts[name]) for name in OPTIONAL]
         self.family = priors.Sparsity(*(torch.stack(parts)[kind] for parts in zip(*families, strict=True)))
         backwards = self.bias.new_tensor(d * (d - 1) / 2)
-        self.loop = priors.Sparsity.of("loops", backwards).log_odds(torch.zeros_like(backwards))
+        loops = torch.arange(d * d, device=kind.device).double()
+        self.loop = priors.Sparsity.of("loops", backwards).log_odds(loops) + math.log(2)
+        """By the number of other loops. Either of two edges could be the one that runs against the order."""
 
     def __call__(self, present: Tensor) -> tuple[Tensor, Tensor]:
         """For `(C, m)` booleans. Also returns which terms close a loop."""
@@ -44,12 +46,14 @@ class TermOdds:
         straight = self.required.repeat(chains, 1).index_add_(1, self.pair, own_straight)
         lead = torch.zeros_like(straight).index_add_(1, self.pair, own_lead)
         joined = (straight + lead > 0).double()
-        closes_loop = reachable(joined.view(chains, d, d)).flatten(1)[:, self.reverse]
+        leads_back = reachable(joined.view(chains, d, d)).mT.flatten(1)
+        closes_loop = leads_back[:, self.pair]
         own_pair, is_straight = joined[:, self.pair], straight[:, self.pair] > 0
 
         others = ((joined @ self.is_unstated)[:, None] - own_pair).clamp_(0, len(self.edges.by_count) - 1)
         edge = self.bias + self.edges.by_count[others.long()].masked_fill_(self.is_stated, 0.0)
-        edge = torch.where(closes_loop, edge.minimum(self.loop), edge)
+        loops = ((joined * leads_back).sum(1, True) / 2 - own_pair).clamp_(min=0)  # exact for loops of two or three
+        edge = torch.where(closes_loop, edge.minimum(self.loop[loops.long()]), edge)
         flat = self.scatter.add_to(self.family.log_odds(is_there @ self.same_kind), present)
         other_lead = lead[:, self.pair] - own_lead
         is_bent = other_lead > 1e-9

@@ -186,17 +186,16 @@ class Likelihood:
         causes = self.sample.tiles.products(steady, steady) + counts * (white.mT @ white)
         moments = _Moments(causes, to.mT @ self.precision @ to, counts.sqrt() * (noisy.mT @ to))
 
-        information = factor.new_empty(len(terms), len(terms))
         is_dense = layout.kind[terms] == KINDS["unmixing"]
-        is_dense &= is_dense.sum() > d * d // 2
-        dense, listed = is_dense.nonzero()[:, 0], (~is_dense).nonzero()[:, 0]
-        information[listed[:, None], listed] = moments.among(a[listed], b[listed])
-        if len(dense):  # its causes come first among those used
-            first = d * EFFECTS.index("reading")
-            cells = a[dense] * d + b[dense] - first
-            block = moments.against_all(a, b, slice(int(a[dense].max()) + 1), slice(first, first + d))[:, cells]
-            information[:, dense], information[dense] = block, block.T
-        return information * factor * factor[:, None]
+        if is_dense.sum() <= d * d // 2:
+            return moments.among(a, b).mul_(factor).mul_(factor[:, None])
+        # The unmixing's terms stand together, and its causes come first among those used.
+        first, reading = int(is_dense.nonzero()[0]), d * EFFECTS.index("reading")
+        dense, listed = slice(first, first + int(is_dense.sum())), (~is_dense).nonzero()[:, 0]
+        block = moments.against_all(a, b, slice(int(a[dense].max()) + 1), slice(reading, reading + d))
+        block, rest = block.index_select(1, a[dense] * d + b[dense] - reading), moments.among(a[listed], b[listed])
+        rest = torch.cat([rest[:, :first], block[listed], rest[:, first:]], dim=1)
+        return torch.cat([rest[:first], block.T, rest[first:]]).mul_(factor).mul_(factor[:, None])
 
     def _columns(self, used: Tensor) -> tuple[Tensor, Tensor]:
         """Both parts of these ascending causes."""

@@ -34,7 +34,8 @@ class Quadratic:
         unit = (curvature.diagonal() + precision).rsqrt()
         curvature.diagonal()[:count] += precision[:count]
         slope[:count] += ((slabs.mean - now.chart.position)[terms] * precision)[:count]
-        curvature, slope = curvature * unit * unit[:, None] + ROUNDING * eye(len(terms), unit), slope * unit
+        curvature.mul_(unit).mul_(unit[:, None]).diagonal().add_(ROUNDING)
+        slope *= unit
 
         self._root, self._certain_unit = torch.linalg.cholesky(curvature[:count, :count]), unit[:count]
         sides = torch.cat([curvature[:count, count:], slope[:count, None]], dim=1)
@@ -86,11 +87,15 @@ class Quadratic:
 
     def solve(self, present: Tensor, random: Randomness | None = None) -> Tensor:
         """`(p, size)` on the chart, for `(p, m)` sets of terms: the modes, or with `random` a draw from each."""
-        mask, now = present.double(), self.now
-        root = torch.linalg.cholesky(self.curvature * mask[:, None] * mask[..., None] + (1 - mask).diag_embed())
-        white = torch.linalg.solve_triangular(root, (self.slope * mask)[..., None], upper=False)
+        now, used = self.now, present.any(0).nonzero()[:, 0]
+        mask = present[:, used].double()
+        curvature = self.curvature[used][:, used] * mask[:, None] * mask[..., None]
+        curvature.diagonal(dim1=1, dim2=2).add_(1 - mask)
+        root = torch.linalg.cholesky(curvature)
+        white = torch.linalg.solve_triangular(root, (self.slope[used] * mask)[..., None], upper=False)
         white = white + random.normal(*white.shape) if random else white
-        optional = torch.linalg.solve_triangular(root.mT, white, upper=True)[..., 0] * mask
+        optional = mask.new_zeros(present.shape)
+        optional[:, used] = torch.linalg.solve_triangular(root.mT, white, upper=True)[..., 0] * mask
         pull = self._pull - self._cross @ (optional - now.chart.position[self.optional] / self.unit).T
         pull = pull + random.normal(*pull.shape) if random else pull
         positions = now.chart.position.repeat(len(mask), 1)

@@ -7,16 +7,16 @@ import torch
 from torch import Tensor
 
 from biols.inference.algebra import eye
-from biols.inference.engines.laplace.flips import Flips, Start, rival
+from biols.inference.engines.laplace.flips import Start, climb, toggled
 from biols.inference.engines.laplace.indicators import TermOdds, crowd_log_odds, prospects
 from biols.inference.engines.laplace.likelihood import Likelihood
 from biols.inference.engines.laplace.observed import Observed
 from biols.inference.engines.laplace.plates import Plates, with_slack
 from biols.inference.engines.laplace.quadratic import Quadratic
 from biols.inference.engines.laplace.slabs import Setting, Slabs
+from biols.inference.engines.laplace.starts import first_guess, retreat
 from biols.inference.engines.laplace.terms import KINDS, Layout
-from biols.inference.engines.laplace.turning import suspect_edges, turn
-from biols.inference.model.priors import FINEST_CLAMP
+from biols.inference.engines.laplace.turning import suspect_edges, turn_bare
 from biols.inference.randomness import Randomness
 
 SCREENED = {"weights": 2.0, "hidden": 0.5, "off_target": 0.5, "bends": 0.5}
@@ -26,7 +26,10 @@ WHOLE_UNMIXING = 32
 MOST_ROUNDS, MOST_NEWTON_STEPS, MOST_SUSPECTS = 8, 6, 2
 SETTLED = 2.0
 """In nats: a smaller gain is left to the draws."""
-CLIMBERS, PATIENCE = 4, 10
+LAST_STEP = 10.0
+"""After a Newton step that gains less, the next would gain about a hundredth of that."""
+NEGLIGIBLE = 12.0
+"""A mode that is this many nats less likely gets no chains."""
 STEP_LENGTHS = (1.0, 0.5, 0.2, 0.05, 0.0)
 
 
@@ -39,7 +42,9 @@ class Search:
         self.present = self.layout.filled(False)
         """The optional terms that are there."""
         self.layout.split(self.present)["weights"][:] = (weights != 0) & ~setting.edges.forbidden
-        self._settle(self._first_guess(weights * ~setting.edges.forbidden), learn=True)
+        vector = first_guess(self.plates, self.layout, weights * ~setting.edges.forbidden)
+        self.present |= (self.layout.kind == KINDS["gain"]) & (vector != 0)
+        self._settle(vector, learn=True)
         self.present &= self.slabs.allowed & ~self.slabs.certain
 
     def flaw_odds(self) -> float:
@@ -67,14 +72,15 @@ class Search:
     def odds(self, quadratic: Quadratic) -> TermOdds:
         return TermOdds(self.layout, quadratic.optional, self.slabs, self.setting.edges)
 
-    def starts(self, quadratic: Quadratic, odds: TermOdds) -> list[Start]:
-        """The present terms and, behind a readout, their rival, which no chain would reach by single flips.
+    def rival(self, quadratic: Quadratic, odds: TermOdds) -> Start | None:
+        """Behind a readout, a mode that no chain would reach by single flips, unless it is negligible.
 
         Leaks there pass for imprecise clamps, another unmixing and another graph, and clamps tend to fail together.
         """
         present, terms = self.present[quadratic.optional], quadratic.optional
         leaks = (self.layout.kind[terms] == KINDS["leak"]) & (present | (self.slabs.support[terms] > 0))
-        return [Start(present), *([rival(quadratic, odds, present, leaks)] if self.is_mixed and leaks.any() else [])]
+        found = toggled(quadratic, odds, present, leaks) if self.is_mixed and leaks.any() else None
+        return found if found and found.level > -NEGLIGIBLE else None
 
     def screen(self, name: str) -> tuple[Tensor, Tensor, Tensor]:
         """A matrix family's log Bayes factors, estimates and variances, each as if all other parameters were known."""
@@ -110,14 +116,7 @@ class Search:
         at, there, ends = self.layout.split(vector), self.layout.split(other.present), [source, target]
         if not there["weights"][source, target]:
             return None
-        for name in SCREENED:
-            for terms in (at[name], there[name]):
-                by_source = terms.unflatten(0, (self.layout.d, -1))
-                by_source[target, :, source] = 0
-                if name != "weights":
-                    by_source[source, :, target] = 0
-        draw, i, j = torch.tensor([[0], [source], [target]], device=vector.device)
-        turn(at["weights"][None], at["variance"][None], draw, i, j)
+        turn_bare(at, there, source, target)
         at["weights"].mul_(self.layout.split(self.slabs.allowed)["weights"])
         there["weights"][:, ends] = (at["weights"] != 0)[:, ends] & ~self.setting.edges.required[:, ends]
         other._settle(vector)
@@ -130,38 +129,6 @@ class Search:
         fit = self.now.log_density() + self.plates.counts.sum() * torch.linalg.slogdet(self.plates.unmixing).logabsdet
         costs = (terms.mean.square() / terms.variance / 2 - terms.gain)[present].sum()
         return float(fit / self.setting.dispersion.max() - costs)
-
-    def _first_guess(self, weights: Tensor) -> Tensor:
-        """The calibration, intercepts and variances that go with these weights, from their moments."""
-        layout, sample = self.layout, self.plates.sample()
-        vector, tiles, counts = layout.filled(0.0), sample.tiles, sample.counts
-        at, is_free = layout.split(vector), 1 - sample.known - sample.unknown
-        at["weights"][:] = weights
-        natural = sample.readings - sample.readings @ weights
-        energy = sample.values.square().sum((0, 1)).clamp(min=1e-12)
-        at["gain"][:] = ((sample.readings - sample.values) * sample.values).sum((0, 1)) / energy
-        gaps = sample.readings - sample.values * (1 + at["gain"])
-        if not self.is_mixed:
-            error = (counts @ sample.known).reciprocal() * tiles.scaled(gaps, sample.known).square().sum((0, 1))
-            layout.split(self.present)["gain"][:] = is_off = at["gain"].square() * energy > 16 * error
-            at["gain"].mul_(is_off)
-
-        means = tiles.products(self.plates.observed.shares, self.plates.columns[..., : 2 * layout.d + 1])[:, 0]
-        z, _, values = means.tensor_split([layout.d, layout.d + 1], dim=1)
-        at["intercept"][:] = ((z - z @ weights) * is_free).sum(0) / (counts @ is_free).clamp(min=1e-9)
-        at["origin"][:] = ((z - values * (1 + at["gain"])) * sample.known).sum(0) / (counts @ sample.known).clamp(
-            min=1e-9
-        )
-        identity = eye(layout.d, weights)
-        for name, residuals, mask, mean, to_residuals, least in (
-            ("variance", natural, is_free, at["intercept"], identity - weights, 1.0),
-            ("actuator", gaps, sample.known, at["origin"], identity, FINEST_CLAMP**2),
-            ("spread", gaps, sample.unknown, 0.0, identity, FINEST_CLAMP**2),
-        ):
-            squares = (tiles.total((residuals - sample.ones * mean).square().sum(1)) * mask).sum(0)
-            total = (squares + least) / (counts @ mask).clamp(min=1) + FINEST_CLAMP**2
-            at[name][:] = (total - (sample.noise @ to_residuals * to_residuals).sum(0)).maximum(total / 10)
-        return vector
 
     def _settle(self, vector: Tensor, *, learn: bool = False) -> None:
         """Go to these parameters. The unmixing passes into the readings, and the priors are fitted anew."""
@@ -217,22 +184,17 @@ class Search:
         self.outsiders = quadratic.optional, alone.gain, alone.mean * quadratic.unit, alone.variance * quadratic.unit**2
         quadratic.narrow(ranking[: int((present | is_leak).sum()) + 32 + 2 * self.layout.d].sort().values)
 
-    def _climb(self, quadratic: Quadratic) -> tuple[Tensor, float]:
+    def _climb(self, quadratic: Quadratic) -> Start:
         """The best set of terms that a few chains meet, and by how much it beats the present one."""
-        best = start = self.present[quadratic.optional]
-        odds, gain = self.odds(quadratic), 0.0
-        flips = Flips(quadratic, odds, self.starts(quadratic, odds), CLIMBERS)
-        for _ in range(1 + len(start) // 4):
-            visits = [flips.step(self.random) for _ in range(PATIENCE)]
-            level, index = torch.cat([visit.level for visit in visits]).max(0)
-            if not float(level) > gain + 0.5:
-                break
-            best, gain = torch.cat([visit.present for visit in visits])[index], float(level)
-        return best, gain
+        odds = self.odds(quadratic)
+        best = climb(quadratic, odds, Start(self.present[quadratic.optional]), self.random)
+        rival = self.rival(quadratic, odds) if best.level <= SETTLED else None
+        self.has_rival = rival is not None
+        return max(best, climb(quadratic, odds, rival, self.random), key=lambda mode: mode.level) if rival else best
 
     def _refit(self) -> None:
         for _ in range(MOST_NEWTON_STEPS):
-            if self._move(self._newton_goal()) < SETTLED:
+            if self._move(self._newton_goal()) < LAST_STEP:
                 break
 
     def _newton_goal(self) -> Tensor:
@@ -259,16 +221,5 @@ class Search:
                 break
             if found > before > -math.inf:
                 break
-        self._settle(best if reached > -math.inf else self._retreat(best))
+        self._settle(best if reached > -math.inf else retreat(now.sample, layout, best))
         return reached - before if before > -math.inf else math.inf
-
-    def _retreat(self, vector: Tensor) -> Tensor:
-        """Parameters that give a distribution, where dropping terms has left none."""
-        at = self.layout.split(vector)
-        for name in ("actuator", "spread", "blur", "variance"):
-            at[name].abs_().clamp_(min=FINEST_CLAMP**2 * (name != "blur"))
-        at["hidden"].zero_()
-        while Likelihood(self.now.sample, self.layout, vector).log_density() == -math.inf and at["weights"].any():
-            at["bends"].zero_()
-            at["weights"].mul_(0.5).masked_fill_(at["weights"].abs() < FINEST_CLAMP, 0.0)
-        return vector

@@ -51,6 +51,18 @@ def turn(weights: Tensor, variance: Tensor, draw: Tensor, i: Tensor, j: Tensor) 
     variance[draw, i], variance[draw, j] = first * second / total, total
 
 
+def turn_bare(at: dict[str, Tensor], there: dict[str, Tensor], source: int, target: int) -> None:
+    """Turn an edge among the parameters `at`, and drop all other terms between its ends, in place."""
+    for name in ("weights", "hidden", "off_target", "bends"):
+        for terms in (at[name], there[name]):
+            by_source = terms.unflatten(0, (terms.shape[1], -1))
+            by_source[target, :, source] = 0
+            if name != "weights":
+                by_source[source, :, target] = 0
+    draw, i, j = torch.tensor([[0], [source], [target]], device=at["weights"].device)
+    turn(at["weights"][None], at["variance"][None], draw, i, j)
+
+
 def suspect_edges(layout: Layout, present: Tensor, edges: EdgeOdds) -> list[list[int]]:
     """Edges that may point the wrong way, the likeliest first.
 
