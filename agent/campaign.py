@@ -4,32 +4,27 @@ Only the steps that compute import torch, so looking at a campaign is quick.
 """
 
 import logging
-import time
 from collections.abc import Callable, Collection, Iterator, Sequence
 from contextlib import contextmanager, suppress
-from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Self
 
-from biols.agent.config.attachments import keep_copies
-from biols.agent.config.changes import check_same_campaign, differences
 from biols.agent.config.keys import Config
-from biols.agent.config.loading import PLUGIN_KEYS, Changes, ConfigSource, load_config
-from biols.agent.intake.assignment import Intake, Receipt
-from biols.agent.intake.sources import FilePath, Layout, Source, read_files, rows_of
+from biols.agent.config.loading import Changes, ConfigSource, load_config
+from biols.agent.intake.assignment import Receipt
+from biols.agent.intake.sources import FilePath, Source, read_files
 from biols.agent.loop import steps, stopping
-from biols.agent.loop.seeds import Stream, derive_seed
-from biols.agent.loop.setup import Objects, Setup, first_record
-from biols.agent.loop.space import check_room
+from biols.agent.loop.querying import check_first_row, query
+from biols.agent.loop.setup import Objects
+from biols.agent.loop.state import State
 from biols.agent.loop.stopping import CampaignFinished
 from biols.agent.results.outputs import Outputs
-from biols.agent.store.columns import Columns
 from biols.agent.store.folder import REPORT, SHEETS, Store
 from biols.agent.store.record import ExperimentRecord, Overview, Record, Round
-from biols.dataset import Dataset, name_key
+from biols.dataset import Dataset
 from biols.design import DesignSpace, Experiment
 from biols.environments import Environment, EnvironmentSettings, Host, host
-from biols.errors import InputError, suggestion
+from biols.errors import InputError
 from biols.files import write_sheet
 
 if TYPE_CHECKING:
@@ -52,9 +47,9 @@ class Campaign:
     def __init__(self, directory: FilePath, objects: Objects, *, outputs: bool = True) -> None:
         self.directory = Path(directory).expanduser().absolute()
         self._store = Store(self.directory)
-        self._objects, self._outputs = objects, Outputs(self._store, enabled=outputs)
+        self._state = State(self._store, objects, outputs=outputs)
+        self._outputs = Outputs(self._store, enabled=outputs)
         self._is_running = False
-        self._last_setup: Setup | None = None
 
     @classmethod
     def create(
@@ -88,11 +83,11 @@ class Campaign:
     ) -> Self:
         """Start a campaign from data files. A variable without a range takes the one that it has in the data."""
         campaign = cls(directory, Objects())
-        used = campaign._record if campaign._store.exists() else None
+        used = campaign._state.record if campaign._store.exists() else None
         wanted = load_config((used.config if used else {}) if config is None else config, changes)
         campaign._outputs.start_tracking(wanted)
         names = used.names if used else wanted.design.variables
-        sources = read_files(files, wanted, names, campaign._columns(wanted), are_first=not (used and used.told))
+        sources = read_files(files, wanted, names, campaign._state.columns(wanted), are_first=not (used and used.told))
         campaign._start(wanted, explicit=changes or (), sources=sources)
         campaign._track(wait=not report)
         if report:
@@ -115,7 +110,7 @@ class Campaign:
             self._is_running = True
             try:
                 with self._store.writing():
-                    self._updated()
+                    self._state.updated()
                 self._track(wait=False)
                 if self.pending or not self.finished:
                     with host(self.environment, self.config.environment or EnvironmentSettings(host="local")) as hosted:
@@ -128,10 +123,10 @@ class Campaign:
     def _loop(self, hosted: Host, on_round: Callable[[Round], None]) -> None:
         """Choose, run, record, update, log."""
         with suppress(CampaignFinished):
-            self._check_room(hosted)
+            check_first_row(hosted, self._state, self.preview)
             while True:
                 experiment = self.ask()
-                rows, seconds = self._query(hosted, experiment)
+                rows, seconds = query(hosted, self._state, experiment)
                 self._receive([("", rows)], seconds)
                 self._track(wait=False)
                 on_round(self.rounds[-1])
@@ -145,15 +140,12 @@ class Campaign:
         if count < 1:
             raise InputError(f"The number of experiments must be at least 1, not {count}.")
         with self._changing():
-            self._updated()
+            self._state.updated()
             try:
-                while len(self._record.pending) < count:
-                    record = self._record
-                    renewed = set(PLUGIN_KEYS) - {"posterior.readout"}  # that copy stays the one behind the last fit
-                    record = record.but(copies=keep_copies(self._store, self.config, record.copies, renew=renewed))
-                    self._store.commit(steps.propose(self._store, self._setup(record), record))
+                while len(self._state.record.pending) < count:
+                    self._state.propose()
             except CampaignFinished:
-                if not self._record.pending:
+                if not self._state.record.pending:
                     raise
             experiments = self.pending[:count]
             for experiment in experiments if self._outputs.enabled else ():
@@ -166,7 +158,7 @@ class Campaign:
         if pending := self.pending:
             return pending[0]
         with self._changing():
-            return steps.choose_experiment(self._store, self._setup(), self._updated())
+            return steps.choose_experiment(self._store, self._state.setup(), self._state.updated())
 
     def tell(
         self, id: str | None, x: Any, *, values: Any = None, rows: Sequence[int] | None = None, covariates: Any = None
@@ -179,7 +171,7 @@ class Campaign:
         `values` or in `covariates`.
         """
         with self._changing(track=False):
-            receipts = self._receive([("", self._rows(id, x, values, rows, covariates=covariates))])
+            receipts = self._receive([("", self._state.rows(id, x, values, rows, covariates=covariates))])
         for receipt in receipts:
             if receipt.corrected or not receipt.changed:
                 log.warning(receipt.message)
@@ -195,9 +187,9 @@ class Campaign:
         """
         with self._changing(track=False):
             if changes:
-                self._adopt(load_config(self.config, changes))
-            record, config = self._record, self.config
-            sources = read_files(files, config, record.names, self._columns(config), are_first=not record.told)
+                self._state.adopt(load_config(self.config, changes))
+            record, config = self._state.record, self.config
+            sources = read_files(files, config, record.names, self._state.columns(config), are_first=not record.told)
             receipts = self._receive(sources)
         self._track(wait=wait, hurried=True)
         return receipts
@@ -213,8 +205,8 @@ class Campaign:
     def configure(self, changes: Changes | None = None, *, config: ConfigSource | None = None) -> list[str]:
         """Change keys between rounds, or take a whole new `config`. Returns the keys that changed."""
         with self._changing():
-            changed = self._adopt(load_config(self.config if config is None else config, changes))
-            self._updated()
+            changed = self._state.adopt(load_config(self.config if config is None else config, changes))
+            self._state.updated()
         return changed
 
     def report(self) -> Path:
@@ -228,76 +220,56 @@ class Campaign:
 
     @property
     def config(self) -> Config:
-        return self._setup().config
+        return self._state.setup().config
 
     @property
     def space(self) -> DesignSpace:
-        return self._setup().space
+        return self._state.setup().space
 
     @property
     def environment(self) -> Environment | None:
-        return self._setup().environment
+        return self._state.setup().environment
 
     @property
     def data(self) -> Dataset:
         """The rows in use; `.experiment` holds their experiments' ids."""
-        return self._store.data(self._record)
+        return self._store.data(self._state.record)
 
     @property
     def experiments(self) -> list[ExperimentRecord]:
-        return list(self._record.experiments)
+        return list(self._state.record.experiments)
 
     @property
     def pending(self) -> list[Experiment]:
-        record = self._record
+        record = self._state.record
         return [self._store.proposal(record, experiment) for experiment in record.pending]
 
     @property
     def rounds(self) -> list[Round]:
         """The rows of `rounds.csv`."""
-        return [dict(row) for row in self._record.rounds]
+        return [dict(row) for row in self._state.record.rounds]
 
     @property
     def round_limit(self) -> int | None:
-        return stopping.round_limit(self.config, self._record, self.space)
+        return stopping.round_limit(self.config, self._state.record, self.space)
 
     @property
     def finished(self) -> str | None:
         """The stop rule that is met, in a sentence."""
-        return stopping.stop_reason(self.config, self._record, self.space)
+        return stopping.stop_reason(self.config, self._state.record, self.space)
 
     @property
     def posterior(self) -> "Posterior":
         """Given all the rows in use; with none, draws from the prior."""
-        record = self._record
+        record = self._state.record
         if record.owed or self._store.damage(record.posterior, record.findings):
             with self._changing():
-                self._updated()
-        return self._store.latest(lambda record: self._setup().shared_posterior(record.posterior))
+                self._state.updated()
+        return self._state.posterior()
 
     def snapshot(self) -> tuple[Record, Overview | None]:
         """The record and its posterior's overview, without torch and without waiting for a writer."""
-        while True:
-            record = self._record
-            with suppress(InputError, FileNotFoundError):
-                if not self._store.damage(record.posterior, record.findings):
-                    return record, self._store.overview(record)
-            if (damage := self._store.damage(record.posterior, record.findings)) and self._record == record:
-                log.warning("%s. `biols report %s` rebuilds it from the stored data.", damage, self.directory)
-                return record, None if self._store.damage(record.findings) else self._store.overview(record)
-
-    @property
-    def _record(self) -> Record:
-        return self._store.read()
-
-    def _setup(self, record: Record | None = None) -> Setup:
-        record = record or self._record
-        if self._last_setup is None or not self._last_setup.fits(record):
-            self._last_setup = Setup(self._store, record, self._objects)
-        return self._last_setup
-
-    def _columns(self, config: Config) -> Columns:
-        return Columns.of(self._store.columns(self._record) if self._store.exists() else (), config.data)
+        return self._state.snapshot()
 
     @contextmanager
     def _changing(self, *, track: bool = True) -> Iterator[None]:
@@ -314,113 +286,31 @@ class Campaign:
             raise finished
 
     def _start(self, config: Config, *, explicit: Collection[str], sources: Sequence[Source] = ()) -> None:
-        self._store.check_free()
-        first = None if self._store.exists() else first_record(config, self._objects, sources)
-        if first is not None:
-            self._setup(first).check()
+        first = self._state.plan(config, sources)
         with self._changing():
             if first is None or self._store.exists():
-                self._resume(config, explicit, sources)
-                return
-            record = first.but(copies=keep_copies(self._store, config, {}, renew=()))
-            self._store.commit(steps.receive(self._store, self._setup(record), record, sources)[0])
-            self._updated()
-
-    def _resume(self, config: Config, explicit: Collection[str], sources: Sequence[Source]) -> None:
-        check_same_campaign(differences(self.config, config, self._record.copies), explicit)
-        for name, data in sources:
-            intake, is_told = Intake(self._record, self._store, self._columns(config)), False
-            with suppress(InputError):  # rows that `tell` would refuse are not the campaign's either
-                intake.take(data, name)
-                is_told = not intake.changed
-            if not is_told:
-                raise InputError(
-                    f"{self.directory} holds a different campaign, without the rows of {name}. "
-                    "Use another folder, or add them to this one with `biols tell`."
-                )
-        self._adopt(config)
-        self._updated()
-
-    def _adopt(self, config: Config) -> list[str]:
-        found = differences(self.config, config, self._record.copies)
-        if "acquisition.kind" in found:
-            self._objects = replace(self._objects, acquisition=None)
-        self._store.commit(steps.reconfigure(self._store, self._record, self._objects, config, found))
-        for phrase in found.values():
-            log.info("Changed: %s.", phrase)
-        return list(found)
-
-    def _updated(self) -> Record:
-        """The record, once its posterior is up to date. The caller holds the write lock."""
-        if self._store.damage(self._record.posterior, self._record.findings):
-            self._store.commit(steps.rebuild(self._store, self._setup(), self._record))
-        if self._record.owed:
-            self._store.commit(steps.update(self._store, self._setup(), self._record, outputs=self._outputs.enabled))
-        return self._record
+                self._state.resume(config, explicit, sources)
+            else:
+                self._state.start(first, config, sources)
+            self._state.updated()
 
     def _receive(self, sources: Sequence[Source], seconds: float = 0.0) -> list[Receipt]:
         """Validate, store, and only then compute."""
         with self._store.writing():
-            record, receipts = steps.receive(self._store, self._setup(), self._record, sources, seconds)
-            self._store.commit(record)
+            receipts = self._state.receive(sources, seconds)
             self._outputs.start_tracking(self.config)
-            self._updated()
+            self._state.updated()
         return receipts
 
     def _move(self, id: str, state: str) -> ExperimentRecord:
-        """Put an experiment in a state. Returns it as it was."""
         with self._changing(track=False):
-            experiment = self._find(id)
-            if state == "told" and not experiment.versions:
-                raise InputError(f"{experiment.id} has no results to restore. Tell them, if it was run.")
-            self._store.commit(steps.move(self._store, self.config, self._record, experiment, state))
-            if has_news := self._record.owed or self._store.has_outdated_report():
+            experiment = self._state.move(id, state)
+            if has_news := self._state.record.owed or self._store.has_outdated_report():
                 self._outputs.start_tracking(self.config)
-            self._updated()
+            self._state.updated()
         if has_news:
             self._track(hurried=True)
         return experiment
 
-    def _find(self, id: str) -> ExperimentRecord:
-        experiments = self._record.experiments
-        for experiment in experiments:
-            if name_key(experiment.id) == name_key(str(id)):
-                return experiment
-        hint = suggestion(str(id), [experiment.id for experiment in experiments]) if experiments else "There are none."
-        raise InputError(f"This campaign has no experiment {id!r}. {hint}")
-
-    def _rows(
-        self,
-        id: str | None,
-        x: Any,
-        values: Any,
-        rows: Sequence[int] | None,
-        *,
-        header: tuple[str, ...] | None = None,
-        covariates: Any = None,
-    ) -> Dataset:
-        record, known = self._record, None if id is None else self._find(id)
-        sheet = self._store.proposal(record, known) if known and known.asked else None
-        label = known.id if known else None
-        layout = Layout(record.names, self._columns(self.config), self.config.data)
-        return rows_of(x, values, rows, layout, label=label, sheet=sheet, header=header, covariates=covariates)
-
-    def _check_room(self, hosted: Host) -> None:
-        """A plug-in's readout has no declared size, so one row is tried before an experiment of many blocks."""
-        record, samples = self._record, self.space.samples
-        size = self._setup().readout_size(record)
-        if size is None and samples > hosted.environment.block_rows:
-            size = hosted.query(self.preview().values[:1], derive_seed(self.config.seed, Stream.QUERY, 0)).size
-        check_room(size, 0 if record.pending else samples, record)
-
-    def _query(self, hosted: Host, experiment: Experiment) -> tuple[Dataset, float]:
-        """The experiment's rows, and the seconds that they took."""
-        started = time.perf_counter()
-        asked = self._record.asked
-        earlier = asked[: [known.id for known in asked].index(experiment.id)]
-        seed = derive_seed(self.config.seed, Stream.QUERY, len(earlier) + 1)
-        x = hosted.query(experiment.values, seed, start=sum(known.rows for known in earlier))
-        return self._rows(experiment.id, x, None, None, header=self._setup().columns), time.perf_counter() - started
-
     def _track(self, *, wait: bool = True, hurried: bool = False) -> None:
-        self._outputs.track(self._record, self._setup(), wait=wait, hurried=hurried)
+        self._outputs.track(self._state.record, self._state.setup(), wait=wait, hurried=hurried)

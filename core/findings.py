@@ -3,9 +3,12 @@
 from dataclasses import dataclass
 from enum import StrEnum
 
+LIKELY = 0.5
+"""A finding or an edge with a higher probability is always shown."""
+
 
 class Kind(StrEnum):
-    """Of a finding."""
+    """Of a finding, in the order in which they are shown."""
 
     HIDDEN_CAUSE = "hidden cause"
     FEEDBACK_LOOP = "feedback loop"
@@ -45,6 +48,11 @@ class Check:
     message: str
     is_finding: bool = False
     """It failed for a flaw that the model allows for, and that the findings describe."""
+
+    @property
+    def is_alarm(self) -> bool:
+        """It failed for something that the model does not allow for."""
+        return not (self.passed or self.is_finding)
 
 
 @dataclass(frozen=True)

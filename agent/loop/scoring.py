@@ -9,7 +9,8 @@ import numpy as np
 
 from biols import metrics
 from biols.environments import Environment
-from biols.environments.truth import failed_rows, true_weights
+from biols.environments.simulator import Simulator
+from biols.environments.truth import bent_edges, failed_rows, true_weights
 from biols.plugins import refusing_exit
 
 if TYPE_CHECKING:
@@ -31,12 +32,19 @@ class Scorer:
             can_rank = find_spec("sklearn") is not None  # it comes with MLflow, and the loop must run without that
             scores["auroc"] = metrics.auroc(probabilities, weights) if can_rank else math.nan
             scores["auprc"] = metrics.auprc(probabilities, weights) if can_rank else math.nan
-            scores["weight_mse"] = metrics.weight_mse(posterior.mean_weights(), weights)
+            scores["weight_mse"] = self._weight_error(posterior.mean_weights(), weights)
         if self._fresh_rows is not None:
             x, z = self._fresh_rows
             found = posterior.latents(x) if posterior.readout is not None else np.zeros_like(z)
             scores["mcc"] = metrics.mcc(np.where(np.isfinite(found), found, 0), z)  # an unidentified variable scores 0
         return {name: None if math.isnan(score) else score for name, score in scores.items()}
+
+    def _weight_error(self, estimate: np.ndarray, weights: np.ndarray) -> float:
+        """A bent edge has no one true slope, so it is left out. With no straight edge left, there is no score."""
+        if not isinstance(self._environment, Simulator) or not (bent := bent_edges(self._environment)).any():
+            return metrics.weight_mse(estimate, weights)
+        scored = ~bent & ~np.eye(len(bent), dtype=bool)
+        return float(np.mean((estimate - weights)[scored] ** 2)) if weights[scored].any() else math.nan
 
     @cached_property
     def _fresh_rows(self) -> tuple[np.ndarray, np.ndarray] | None:

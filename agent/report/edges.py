@@ -32,7 +32,9 @@ class Edge:
 
     @property
     def direction_open(self) -> bool:
-        return self.reverse > RULED_OUT
+        """The opposite edge is a rival to this one, and not the other half of a loop."""
+        are_rivals = self.probability + self.reverse - 1 <= RULED_OUT and max(self.probability, self.reverse) < SETTLED
+        return self.reverse > RULED_OUT and are_rivals
 
     @property
     def sign(self) -> int:

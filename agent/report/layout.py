@@ -1,4 +1,4 @@
-"""Layered drawing of a DAG, after Sugiyama: causes come before their effects, and edges go around nodes."""
+"""Layered drawing, after Sugiyama: causes come before their effects except in a loop, and edges go around nodes."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
@@ -7,8 +7,8 @@ import networkx as nx
 import numpy as np
 
 Pair = tuple[int, int]
-Item = int | tuple[int, int, int]
-"""A node, or the source, target and layer of an edge that passes through."""
+Item = int | tuple[int, int]
+"""A node, or the number and layer of an edge that passes through. Several edges may join one pair."""
 
 _SWEEPS = 12
 _NODE_GAP, _EDGE_GAP = 20.0, 8.0
@@ -53,14 +53,14 @@ def arrange(edges: Sequence[Pair], layer: Mapping[int, int], breadth: np.ndarray
 
     links = nx.Graph()
     layers: list[list[Item]] = [[] for _ in range(max(layer.values(), default=-1) + 1)]
-    paths: dict[Pair, list[Item]] = {}
-    for source, target in edges:
+    paths: list[list[Item]] = []
+    for number, (source, target) in enumerate(edges):
         step = 1 if layer[target] > layer[source] else -1
         between = range(layer[source] + step, layer[target], step)
-        paths[source, target] = [source, *((source, target, at) for at in between), target]
-        nx.add_path(links, paths[source, target])
+        paths.append([source, *((number, at) for at in between), target])
+        nx.add_path(links, paths[-1])
     for item in nx.dfs_preorder_nodes(links):  # keeps unconnected parts from interleaving
-        layers[item[2] if isinstance(item, tuple) else layer[item]].append(item)
+        layers[item[1] if isinstance(item, tuple) else layer[item]].append(item)
     depth = {item: at for at, items in enumerate(layers) for item in items}
     offset: dict[Item, float] = {}
 
@@ -83,5 +83,5 @@ def arrange(edges: Sequence[Pair], layer: Mapping[int, int], breadth: np.ndarray
             wanted = {item: pull(item, sides) for item in items}
             items.sort(key=wanted.__getitem__)
             settle(items, [wanted[item] for item in items])
-    routes = [[(depth[item], offset[item]) for item in path] for path in paths.values()]
+    routes = [[(depth[item], offset[item]) for item in path] for path in paths]
     return Layout({node: (at, offset[node]) for node, at in layer.items()}, routes)

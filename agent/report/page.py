@@ -3,7 +3,7 @@
 import logging
 from dataclasses import replace
 from datetime import datetime
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import jinja2
 import numpy as np
@@ -11,25 +11,29 @@ import torch
 
 from biols.agent.loop.stopping import CampaignFinished
 from biols.agent.report import style
+from biols.agent.report.bends import bend_plots
 from biols.agent.report.curves import learning_curves
 from biols.agent.report.edges import Edge, open_edges
 from biols.agent.report.effects import latent_effects
-from biols.agent.report.graph import graph_figure, graphml, png_of
+from biols.agent.report.graph import graph_figure, is_shrunken, png_of
+from biols.agent.report.graphml import graphml
 from biols.agent.report.labels import distinct_labels, ems
+from biols.agent.report.marks import Marks
 from biols.agent.report.predictions import predicted_pictures, predicted_vectors
-from biols.agent.results import wording
+from biols.agent.report.scene import Scene
+from biols.agent.results import findings, wording
+from biols.agent.results.hidden_causes import merged_findings
+from biols.agent.results.reportable import Reportable
 from biols.agent.results.tables import RULED_OUT, SETTLED
 from biols.agent.store.folder import REPORT
 from biols.dataset import Dataset, evenly, numbered
 from biols.files import atomic_write
+from biols.findings import Kind
 from biols.inference import Posterior
 from biols.inference.data.covariates import adjusted
 from biols.inference.data.rows import as_tensor
 from biols.inference.devices import threads_for
 from biols.inference.gaps import complete
-
-if TYPE_CHECKING:
-    from biols.agent import Campaign
 
 _SAMPLED_ROWS, _SAMPLED_NUMBERS = 1000, 10_000_000
 _LISTED_EDGES = 1000
@@ -37,15 +41,19 @@ _LISTED_ROWS, _LISTED_VALUES = 100, 2000
 """An experiment is listed up to whichever of these is more."""
 
 
-def write_report(campaign: "Campaign") -> None:
+def write_report(campaign: Reportable) -> None:
     """Write `report.html`, `graph.png` and `graph.graphml` in the campaign's folder. The campaign is not changed."""
     posterior, data, rounds = campaign.posterior, campaign.data, campaign.rounds
+    marks = Marks.of(posterior)
+    scene = Scene.of(posterior, marks)
     with style.house_style():
-        graph = graph_figure(posterior)
-        picture = png_of(graph)
+        graph = graph_figure(scene)
+        narrow_graph, picture = graph_figure(scene, narrow=True), png_of(graph)
         figures = {
             "graph": style.svg(graph),
-            "narrow_graph": style.svg(graph_figure(posterior, narrow=True)),
+            "narrow_graph": style.svg(narrow_graph),
+            "shrunken": {"roomy": is_shrunken(graph), "narrow": is_shrunken(narrow_graph, narrow=True)},
+            "bend_plots": list(map(style.svg, bend_plots(posterior, marks))),
             "curves": list(map(style.svg, learning_curves(rounds))),
             **_readout_views(posterior, data),
         }
@@ -58,6 +66,9 @@ def write_report(campaign: "Campaign") -> None:
         labels=labels,
         label_ems=max(map(ems, labels)),
         edges=edges,
+        marks=marks,
+        scene=scene,
+        findings=findings.by_kind(merged_findings(posterior)),
         probabilities=posterior.edge_probabilities().tolist(),
         causal_order=posterior.order.argsort(1).double().mean(0).argsort(stable=True).tolist(),
         rows=len(data),
@@ -68,7 +79,7 @@ def write_report(campaign: "Campaign") -> None:
         **_next_experiments(campaign),
     )
     atomic_write(campaign.directory / "graph.png", picture)
-    atomic_write(campaign.directory / "graph.graphml", graphml(posterior))
+    atomic_write(campaign.directory / "graph.graphml", graphml(posterior, marks))
     atomic_write(campaign.directory / REPORT, page.encode(errors="replace"))
 
 
@@ -80,7 +91,6 @@ def _limits(posterior: Posterior, edges: list[Edge]) -> dict[str, Any]:
         "not_identified": wording.not_identified(verdicts),
         "unlisted_doubt": wording.unlisted_doubt(listed, posterior.expected_errors()),
         "checks": wording.telling_checks(posterior.checks, verdicts),
-        "findings": wording.likely(posterior.findings),
         "why_no_checks": wording.why_no_checks(verdicts),
     }
 
@@ -116,7 +126,7 @@ def _less_covariates(data: Dataset) -> Dataset:
     return replace(data, x=np.where(np.isfinite(data.x), readout, data.x) if data.has_gaps else readout)
 
 
-def _next_experiments(campaign: "Campaign") -> dict[str, Any]:
+def _next_experiments(campaign: Reportable) -> dict[str, Any]:
     if pending := campaign.pending:
         return {"upcoming": pending, "is_pending": True}
     try:
@@ -136,7 +146,9 @@ def _template() -> jinja2.Template:
     environment.filters.update(
         rounded=style.rounded, exact=style.exact, counted=wording.counted, first_sentence=wording.first_sentence
     )
+    environment.filters.update(tally=findings.tally, subject=findings.subject)
     environment.globals.update(
+        Kind=Kind,
         RULED_OUT=RULED_OUT,
         SETTLED=SETTLED,
         LISTED_EDGES=_LISTED_EDGES,

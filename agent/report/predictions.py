@@ -16,6 +16,8 @@ _DRAWS = 39
 """A new value falls between the second lowest and the second highest of 39 draws with probability 0.9."""
 _PICTURE_DRAWS = 12
 _ROWS, _POINTS, _DRAWN_NUMBERS = 100, 2000, 4_000_000
+_FLAWED_VALUES, _FEWEST_ROWS = 1000, 10
+"""A row with flaws takes many passes to simulate, so fewer are drawn."""
 
 
 @dataclass(frozen=True)
@@ -32,8 +34,10 @@ def predicted_vectors(posterior: Posterior, data: Dataset, sample: Dataset) -> l
     centre, spread = np.ma.masked_invalid(sample.x.astype(np.float64)).mean(0).filled(0), column_spread(sample.x)
     varies = np.isfinite(spread)
     latest, figures = _latest(data, _PANELS), []
+    count = int(np.clip(_DRAWN_NUMBERS // (_DRAWS * len(centre)), 1, _ROWS))
+    if posterior.draws.flaws is not None:
+        count = min(count, max(_FLAWED_VALUES // len(posterior.names), _FEWEST_ROWS))
     for experiment, label in zip(latest, distinct_labels(latest), strict=True):
-        count = int(np.clip(_DRAWN_NUMBERS // (_DRAWS * len(centre)), 1, _ROWS))
         rows = data.take(evenly(np.flatnonzero(data.experiment == experiment), count))
         shown = np.isfinite(rows.x) & varies
         if not shown.any():

@@ -14,6 +14,7 @@ from matplotlib.font_manager import fontManager
 
 INK, MUTED, RULE = "#1c2430", "#5f6b7a", "#d9dee5"
 RAISES, LOWERS, UNSIGNED = "#1f66b3", "#c9501b", "#5f6b7a"
+TURNS, HIDDEN, OFF_TARGET, LEAK, LOOP = INK, "#8a3fb0", "#12805c", "#7a5200", "#fff0a0"
 
 _WIDE_FONTS = ("Noto Sans CJK JP", "Arial Unicode MS", "Microsoft YaHei", "Yu Gothic", "Malgun Gothic")
 

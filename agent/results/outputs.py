@@ -1,17 +1,14 @@
 """What a campaign keeps beside its record for people to look at: the report, and the run in MLflow."""
 
 import logging
-from typing import TYPE_CHECKING
 
 from biols.agent.config.keys import Config
 from biols.agent.loop.setup import Setup
+from biols.agent.results.reportable import Reportable
 from biols.agent.results.tables import write_results
 from biols.agent.store.folder import OUTPUTS, Store
 from biols.agent.store.record import Record
 from biols.agent.tracking.tracker import Run, flat_parameters, start_tracking, track
-
-if TYPE_CHECKING:
-    from biols.agent.campaign import Campaign
 
 log = logging.getLogger(__name__)
 
@@ -20,7 +17,7 @@ class Outputs:
     def __init__(self, store: Store, *, enabled: bool) -> None:
         self._store, self.enabled = store, enabled
 
-    def write_report(self, campaign: "Campaign") -> None:
+    def write_report(self, campaign: Reportable) -> None:
         self.start_tracking(campaign.config)
         from biols.agent.report import write_report
 
@@ -28,7 +25,7 @@ class Outputs:
             write_results(campaign.directory, campaign.posterior, campaign.rounds)
             write_report(campaign)
 
-    def renew_report(self, campaign: "Campaign") -> bool:
+    def renew_report(self, campaign: Reportable) -> bool:
         """Write the report if a change has outdated it, and say whether it was. The change stands either way."""
         if not self.enabled or not self._store.has_outdated_report():
             return False

@@ -5,18 +5,19 @@ from collections.abc import Iterator, Sequence
 
 from biols.agent.campaign import Campaign
 from biols.agent.loop import stopping
-from biols.agent.results import wording
+from biols.agent.results import findings, wording
 from biols.agent.results.tables import RULED_OUT, SETTLED
 from biols.agent.results.wording import counted, setting
 from biols.agent.store.record import ExperimentRecord, Overview, Record
 from biols.design import Limits
 from biols.errors import listed
-from biols.findings import Verdict
+from biols.findings import LIKELY, Check, Kind, Verdict
 
 SHOWN = 20
 _REASONS_SHOWN = 3
 _NO_RESULTS = "No results are in use, so the posterior is the prior."
-_FOUND = "Findings, with their probabilities"
+_LINES_A_KIND, _SUMMARY_LINES_A_KIND = 5, 2
+_FOUND = "Findings that the model allows for, with their probabilities"
 
 _Edge = tuple[str, str, float]
 
@@ -50,10 +51,9 @@ def summary(campaign: Campaign) -> str:
     facts += [f"{counted(unknown, 'pair')} unknown"] if (unknown := wording.unknown_pairs(verdicts)) else []
     lines = [f"Round {len(record.rounds)}: {', '.join(facts)}, {record.expected_errors:.2f} expected errors."]
     lines += [*_caveat(record, overview), *_by_reason(verdicts)]
-    found = _found(overview)
-    lines += _section(_FOUND, found, SHOWN // 4)[1:] if found else []
+    lines += _found_in_brief(overview)
     checks, names = wording.telling_checks(overview.checks, verdicts), record.names
-    if problems := [wording.first_sentence(check.message, names) for check in checks if not check.passed]:
+    if problems := [wording.first_sentence(check.message, names) for check in checks if check.is_alarm]:
         lines.append(f"{counted(len(problems), 'check')} failed (`biols status` says more):")
         lines += [f"  {problem}" for problem in problems]
     return "\n".join(lines if checks else [*lines, wording.why_no_checks(verdicts)])
@@ -82,37 +82,63 @@ def _progress(campaign: Campaign, record: Record) -> Iterator[str]:
 
 
 def _knowledge(record: Record, overview: Overview, shown: int | None) -> Iterator[str]:
-    def edge_lines(edges: list[_Edge]) -> list[str]:
-        return [f"{source} -> {target}  {probability:.2f}" for source, target, probability in edges]
-
     verdicts, (settled, doubtful) = overview.verdicts, _settled_and_doubtful(overview)
     if caveat := _caveat(record, overview):
         yield from ("", *caveat)
-    yield from _section(f"Settled edges, with probability {SETTLED} or more", edge_lines(settled), shown)
+    yield from _section(f"Settled edges, with probability {SETTLED} or more", _edge_lines(settled, overview), shown)
     if _has_known_pair(verdicts):
         among = " among the identified variables" if wording.unknown_pairs(verdicts) else ""
-        yield from _section(f"Doubtful edges{among}, between {RULED_OUT} and {SETTLED}", edge_lines(doubtful), shown)
+        title = f"Doubtful edges{among}, between {RULED_OUT} and {SETTLED}"
+        yield from _section(title, _edge_lines(doubtful, overview), shown)
     elif wording.unknown_pairs(verdicts):
         yield from ("", "Doubtful edges: unknown, until two variables are identified.")
     doubts = [f"{verdict.name}: {verdict.reason}" for verdict in verdicts if not verdict.identified]
     yield from _section("Variables not identified", doubts, shown)
     unscaled = [f"{v.name}: {v.reason}" for v in verdicts if v.identified and not v.scale_known]
     yield from _section("Variables of unknown scale", unscaled, shown) if unscaled else ()
-    yield from _section(_FOUND, found, shown) if (found := _found(overview)) else ()
+    yield from _found(overview, shown and _LINES_A_KIND)
     checks = wording.telling_checks(overview.checks, verdicts)
-    if failed := [check.message for check in checks if not check.passed]:
+    if failed := [check.message for check in checks if check.is_alarm]:
         yield from _section("Failed checks", failed, None)
     elif checks:
-        yield from ("", f"Failed checks: none of the {len(checks)} that could be run.")
+        yield from ("", _none_failed(checks))
     else:
         yield from ("", wording.why_no_checks(verdicts))
 
 
-def _found(overview: Overview) -> list[str]:
-    return [
-        f"{finding.kind.capitalize()}: {finding.subject} ({finding.probability:.2f}). {finding.detail}"
-        for finding in wording.likely(overview.findings)
-    ]
+def _edge_lines(edges: Sequence[_Edge], overview: Overview) -> list[str]:
+    chances = {(source, target): probability for source, target, probability in overview.edges}
+    bent = {finding.subject for finding in findings.by_kind(overview.findings).get(Kind.BENT_EDGE, ())}
+    lines = []
+    for source, target, probability in edges:
+        edge, both_ways = f"{source} -> {target}", probability + chances.get((target, source), 0.0) - 1
+        notes = ["in a loop with its reverse"] * (both_ways > LIKELY) + ["bent"] * (edge in bent)
+        lines.append(f"{edge}  {probability:.2f}  {', '.join(notes)}".rstrip())
+    return lines
+
+
+def _found(overview: Overview, most: int | None) -> list[str]:
+    groups = findings.by_kind(overview.findings).values()
+    lines, count = [line for group in groups for line in findings.lines(group, most)], sum(map(len, groups))
+    lines += ["`biols status --all` describes them all."] if len(lines) < count else []
+    return ["", f"{_FOUND} ({count:,}):", *(f"  {line}" for line in lines)] if lines else []
+
+
+def _found_in_brief(overview: Overview) -> list[str]:
+    lines: list[str] = []
+    is_cut = False
+    for group in findings.by_kind(overview.findings).values():
+        is_long = len(group) > _SUMMARY_LINES_A_KIND
+        lines += [findings.in_brief(group)] if is_long else map(findings.in_full, group)
+        is_cut |= is_long
+    title = f"{_FOUND}{' (`biols status` says more)' if is_cut else ''}:"
+    return [title, *(f"  {line}" for line in lines)] if lines else []
+
+
+def _none_failed(checks: Sequence[Check]) -> str:
+    explained = sum(check.is_finding for check in checks)
+    rest = f" The findings account for what {explained} of them saw." if explained else ""
+    return f"Failed checks: none of the {len(checks)} that could be run.{rest}"
 
 
 def _settled_and_doubtful(overview: Overview) -> tuple[list[_Edge], list[_Edge]]:

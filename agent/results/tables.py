@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
+from biols.agent.results.hidden_causes import merged_findings
 from biols.agent.store.record import Overview, Round
 from biols.files import write_csv
 from biols.findings import Finding, Verdict
@@ -49,4 +50,5 @@ def write_rounds(path: Path, rounds: Sequence[Mapping[str, object]], first: Sequ
 def overview(posterior: "Posterior") -> Overview:
     names, probabilities = posterior.names, posterior.edge_probabilities()
     edges = tuple((names[i], names[j], float(probabilities[i, j])) for i, j in np.argwhere(probabilities > RULED_OUT))
-    return Overview(edges=edges, verdicts=posterior.verdicts, checks=posterior.checks, findings=posterior.findings)
+    findings = merged_findings(posterior)
+    return Overview(edges=edges, verdicts=posterior.verdicts, checks=posterior.checks, findings=findings)

@@ -5,7 +5,7 @@ import re
 from collections.abc import Iterable, Sequence
 
 from biols.errors import listed
-from biols.findings import Check, Finding, Verdict
+from biols.findings import Check, Verdict
 
 _TOLD_BY_VERDICTS = "all identified"
 
@@ -47,15 +47,10 @@ def unlisted_doubt(listed_probabilities: Iterable[float], expected_errors: float
 
 
 def telling_checks(checks: Sequence[Check], verdicts: Sequence[Verdict]) -> list[Check]:
-    """Those that add to the verdicts and findings, failed ones first. With nothing identified, a pass means nothing."""
+    """Those that add to the verdicts, alarms first. With nothing identified, a pass means nothing."""
     can_pass = any(verdict.identified for verdict in verdicts)
     telling = [check for check in checks if check.name != _TOLD_BY_VERDICTS and (can_pass or not check.passed)]
-    telling = [check for check in telling if not check.is_finding]
-    return sorted(telling, key=lambda check: check.passed)
-
-
-def likely(findings: Iterable[Finding]) -> list[Finding]:
-    return [finding for finding in findings if finding.probability > 0.5]
+    return sorted(telling, key=lambda check: (check.passed, check.is_finding))
 
 
 def why_no_checks(verdicts: Sequence[Verdict]) -> str:

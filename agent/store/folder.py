@@ -102,7 +102,7 @@ class Store:
         if self.exists() and record != self.read() and self._has_current_report():
             self._report_before = (self.directory / REPORT).read_bytes()
             atomic_write(self.directory / REPORT, _OUTDATED_REPORT)
-        self._write(record)
+        self._write(record.but(format=FORMAT))
 
     def has_outdated_report(self) -> bool:
         with suppress(OSError), (self.directory / REPORT).open("rb") as file:

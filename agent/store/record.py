@@ -7,7 +7,7 @@ from pydantic import BaseModel, ConfigDict, JsonValue
 from biols.design import Limits
 from biols.findings import Check, Finding, Verdict
 
-FORMAT = 1
+FORMAT = 2
 
 Round = dict[str, int | float | None]
 """A row of `rounds.csv`."""

@@ -5,7 +5,7 @@ from biols.agent import Campaign
 from biols.agent.results.status import status, summary
 from biols.agent.results.wording import first_sentence
 from biols.agent.store.record import ExperimentRecord, Overview
-from biols.findings import Check, Verdict
+from biols.findings import Check, Finding, Kind, Verdict
 
 PASSED = Check("chains agree", True, "They do.")
 
@@ -16,13 +16,13 @@ def told(lab, monkeypatch):
     experiment = ExperimentRecord(id="exp001", state="told", targets=("a",), rows=12, cost=12)
     record = lab.snapshot()[0].but(experiments=(experiment,), rounds=({"round": 1},))
 
-    def texts(reasons=(None, None, None), edges=(), checks=(PASSED,), expected_errors=0.5):
+    def texts(reasons=(None, None, None), edges=(), checks=(PASSED,), expected_errors=0.5, findings=(), **options):
         verdicts = [
             Verdict(name, not why, not why, why or "", 0, None) for name, why in zip("abcdef", reasons, strict=False)
         ]
-        findings = Overview(edges=edges, verdicts=verdicts, checks=checks)
-        monkeypatch.setattr(lab, "snapshot", lambda: (record.but(expected_errors=expected_errors), findings))
-        return status(lab), summary(lab)
+        overview = Overview(edges=edges, verdicts=verdicts, checks=checks, findings=findings)
+        monkeypatch.setattr(lab, "snapshot", lambda: (record.but(expected_errors=expected_errors), overview))
+        return status(lab, **options), summary(lab)
 
     return texts
 
@@ -57,6 +57,32 @@ def test_a_failed_check_is_shown_by_what_is_wrong(told, reason):
     assert long.endswith("Failed checks (1):\n  b drifts by 0.5 a row. Rerun it.")
     assert short.endswith("1 check failed (`biols status` says more):\n  b drifts by 0.5 a row.")
     assert "no drift" not in long + short
+
+
+def test_a_check_that_a_finding_explains_is_no_failure(told):
+    long, short = told(checks=[PASSED, Check("no drift", False, "Readings drift.", is_finding=True)])
+    assert long.endswith("none of the 2 that could be run. The findings account for what 1 of them saw.")
+    assert "check" not in short
+
+
+def test_many_findings_of_one_kind_hide_no_other(told):
+    findings = [
+        *(Finding(Kind.ROW_LEFT_OUT, f"plate.csv, row {row}", 1.0, "It failed.") for row in range(200)),
+        *(Finding(Kind.LEAKY_CLAMP, f"v{index}", 0.5 + (index + 1) / 100, "It leaks.") for index in range(50)),
+        Finding(Kind.DRIFT, "experiments", 0.8, "Readings drift."),
+        Finding(Kind.FEEDBACK_LOOP, "a, b", 0.7, "They regulate each other."),
+        Finding(Kind.BENT_EDGE, "a -> c", 0.4, "It is curved."),
+    ]
+    long, short = told(findings=findings)
+    assert [line.split(";")[0] for line in short.splitlines()[2:]] == [
+        "  Feedback loop: a, b (0.70). They regulate each other.",
+        "  50 leaky clamps (0.51 to 1.00): v49",
+        "  Drift (0.80). Readings drift.",
+        "  200 rows left out (1.00): plate.csv, row 0",
+    ]
+    assert long.count("It leaks.") == long.count("It failed.") == 4 and "... and 196 more rows left out" in long
+    assert "Feedback loop" in long and "Drift" in long and max(map(len, long.splitlines())) < 160
+    assert told(findings=findings, shown=None)[0].count("It failed.") == 200
 
 
 def test_no_check_is_said_to_pass_where_none_was_run(told):

@@ -14,6 +14,7 @@ import numpy as np
 import pytest
 
 from biols.agent import Campaign
+from biols.agent.store.record import FORMAT
 from biols.errors import InputError
 from biols.inference import Posterior
 from biols.inference.posterior.storage import dump
@@ -115,8 +116,8 @@ def test_a_second_closed_loop_is_refused(tmp_path, loop_config):
 
 
 def test_a_newer_format_is_refused(lab):
-    (lab.directory / "campaign.json").write_text(json.dumps({"format": 2}))
-    with pytest.raises(InputError, match=r"format 2.*Upgrade"):
+    (lab.directory / "campaign.json").write_text(json.dumps({"format": FORMAT + 1}))
+    with pytest.raises(InputError, match=f"format {FORMAT + 1}.*Upgrade"):
         Campaign.open(lab.directory)
 
 
@@ -131,8 +132,9 @@ def test_damage_is_named(lab, measure):
         Campaign.open(lab.directory)
 
 
-def test_a_campaign_stored_in_format_1_goes_on(tmp_path, measure):
-    campaign = Campaign.open(shutil.copytree(STORED / "format1", tmp_path / "campaign"))
+@pytest.mark.parametrize("number", range(1, FORMAT + 1))
+def test_a_campaign_stored_in_any_format_goes_on(tmp_path, measure, number):
+    campaign = Campaign.open(shutil.copytree(STORED / f"format{number}", tmp_path / "campaign"))
     assert [experiment.state for experiment in campaign.experiments] == ["told"] * 3 + ["withdrawn", "pending"]
     stored = np.loadtxt(campaign.directory / "edges.csv", delimiter=",", skiprows=1, usecols=2)
     np.testing.assert_allclose(campaign.posterior.edge_probabilities()[~np.eye(3, dtype=bool)], stored)
@@ -141,14 +143,16 @@ def test_a_campaign_stored_in_format_1_goes_on(tmp_path, measure):
     assert campaign.rounds[-1]["samples"] == 120
     assert np.argwhere(campaign.posterior.edge_probabilities() > 0.5).tolist() == [[0, 1], [1, 2]]
     assert campaign.ask().id == "exp006"
+    assert json.loads((campaign.directory / "campaign.json").read_text())["format"] == FORMAT
 
 
-@pytest.mark.parametrize("name", ["mlp", "conv", "algorithm4"])
-def test_a_readout_stored_in_format_1_reads_as_it_did(name):
-    stored = np.load(STORED / f"format1-{name}.npz")
+@pytest.mark.parametrize("file", sorted(STORED.glob("*.npz")), ids=lambda file: file.stem)
+def test_a_stored_posterior_reads_as_it_did(file):
+    stored = np.load(file)
     posterior = Posterior.from_bytes(stored["posterior"].tobytes())
     assert posterior.latents(stored["x"]) == pytest.approx(stored["z"], abs=0.01)
     assert posterior.decode(stored["z"]) == pytest.approx(stored["decoded"], rel=0.001, abs=0.01)
+    assert posterior.hidden_causes() == pytest.approx(stored.get("hidden", 0.0))
 
 
 def test_a_posterior_stored_without_column_names_gets_those_of_its_data(lab, fill_sheet, save_table, monkeypatch):

@@ -1,8 +1,15 @@
+from dataclasses import replace
+from types import SimpleNamespace
+
 import numpy as np
 import pytest
+import torch
 
 from biols.agent import Campaign
 from biols.agent.report import write_report
+from biols.findings import Finding, Kind
+from biols.inference.mechanisms.curves import SHAPES, Curves
+from biols.inference.mechanisms.flaws import Flaws
 
 SETTINGS = {
     "acquisition": {"kind": "cover"},
@@ -17,7 +24,7 @@ LONG_NAMES = [
 ]
 
 
-def lab_campaign(directory, readout, names=NAMES):
+def lab_campaign(directory, readout, names=NAMES, imprecision=0.0):
     """A chain with weights of 1.5, in which every variable but the last is set."""
     campaign = Campaign.create(directory, {"design": {"variables": names, "range": [-5, 5]}, **SETTINGS}, outputs=False)
     rng = np.random.default_rng(0)
@@ -26,7 +33,8 @@ def lab_campaign(directory, readout, names=NAMES):
         values[:, target] = rng.uniform(-5, 5, 60)
         for index in range(5):
             z[:, index] = values[:, index] if index == target else z[:, index] + (index > 0) * 1.5 * z[:, index - 1]
-        campaign.tell(None, readout(z, rng), values=values)
+        errors = imprecision * rng.normal(size=values.shape) if imprecision else 0
+        campaign.tell(None, readout(z, rng), values=values + errors)
     write_report(campaign)
     return campaign
 
@@ -54,12 +62,79 @@ def pictures(tmp_path_factory):
 
 @pytest.fixture(scope="session")
 def long_names(tmp_path_factory):
-    """The last variable that is set saturates its column, so that checks fail."""
+    """The values are applied imprecisely. No flaw in the model is that, so a check fails."""
 
     def readout(z, rng):
-        return np.c_[z[:, :3], z[:, 3].clip(max=2), z[:, 4]] + 0.02 * rng.normal(size=z.shape)
+        return z + 0.02 * rng.normal(size=z.shape)
 
-    return lab_campaign(tmp_path_factory.mktemp("long"), readout, LONG_NAMES)
+    return lab_campaign(tmp_path_factory.mktemp("long"), readout, LONG_NAMES, imprecision=0.6)
+
+
+@pytest.fixture(scope="session")
+def flawed(tmp_path_factory):
+    """Variables 0 and 1 form a loop, 2 -> 3 is U-shaped, and a hidden cause moves 2, 4 and 5.
+
+    The clamp on 4 holds 70%, and setting 5 also moves 0. Two of the names hold what joins names in a finding.
+    """
+    names = [*NAMES[:2], LONG_NAMES[0], "a, b", "b -> c", NAMES[3]]
+    config = {"design": {"variables": names, "range": [-4, 4]}, **SETTINGS, "posterior": {"chains": 4}}
+    campaign = Campaign.create(tmp_path_factory.mktemp("flawed"), config)
+    rng, holds = np.random.default_rng(0), np.array([1, 1, 1, 1, 0.7, 1])
+    values = np.full((7, 150, 6), np.nan)
+    for target in range(6):
+        values[target, :, target] = rng.uniform(-4, 4, 150)
+    values = values.reshape(-1, 6)
+    held, given = holds * ~np.isnan(values), np.nan_to_num(values)
+    noise = rng.normal(size=values.shape) + rng.normal(size=(len(values), 1)) * [0, 0, 1, 0, 1, 1]
+    z = np.zeros_like(noise)
+    for _ in range(60):
+        causes = np.c_[0.6 * z[:, 1] + 0.7 * given[:, 5], -0.8 * z[:, 0], 0.4 * z[:, 2] ** 2, z[:, 1]]
+        z = held * given + (1 - held) * (noise + causes @ np.eye(6)[[0, 1, 3, 4]])
+    x = z + 0.02 * rng.normal(size=z.shape)
+    campaign.tell(None, dict(zip(names, x.T, strict=True)), values=values)
+    write_report(campaign)
+    return campaign
+
+
+@pytest.fixture(scope="session")
+def swamped(fifty, tmp_path_factory):
+    """Fifty variables, and more findings of each kind than can be drawn or listed."""
+    posterior, rng = fifty.posterior, np.random.default_rng(0)
+    names, plain = posterior.names, Flaws.none(posterior.noise, posterior.evidence.actuator)
+    pairs = [(i, j) for i, j in rng.permutation(np.transpose(np.triu_indices(50, 1))).tolist()]
+    hidden, off_target, bent = pairs[:60], pairs[60:120], np.argwhere(posterior.edge_probabilities() > 0.5)[:30]
+
+    def at(places):
+        matrix = torch.zeros_like(posterior.weights)
+        matrix[:, *np.transpose(places)] = 0.05
+        return matrix
+
+    flaws = replace(
+        plain,
+        correlation=at(hidden) + at(hidden).mT,
+        off_target=at(off_target),
+        leak=plain.leak + 0.3,
+        bent=torch.from_numpy(bent),
+        bends=plain.leak.new_full((len(plain.leak), len(bent), SHAPES), 0.1),
+        **Curves.of(torch.from_numpy(rng.normal(size=(200, 50))))._asdict(),
+    )
+    subjects = {
+        Kind.HIDDEN_CAUSE: [f"{names[i]}, {names[j]}" for i, j in hidden],
+        Kind.OFF_TARGET: [f"{names[i]} -> {names[j]}" for i, j in off_target],
+        Kind.BENT_EDGE: [f"{names[i]} -> {names[j]}" for i, j in bent],
+        Kind.LEAKY_CLAMP: names,
+        Kind.ROW_LEFT_OUT: [f"plate.csv, row {row}" for row in range(200)],
+    }
+    findings = tuple(Finding(kind, subject, 1.0, "It is so.") for kind in subjects for subject in subjects[kind])
+    posterior = replace(
+        posterior,
+        draws=replace(posterior.draws, flaws=flaws),
+        diagnostics=replace(posterior.diagnostics, findings=findings),
+    )
+    kept = {key: getattr(fifty, key) for key in ("data", "rounds", "experiments", "pending", "preview")}
+    campaign = SimpleNamespace(directory=tmp_path_factory.mktemp("swamped"), posterior=posterior, **kept)
+    write_report(campaign)
+    return campaign
 
 
 @pytest.fixture(scope="session")

@@ -4,11 +4,12 @@ import shutil
 import numpy as np
 import pytest
 
+from biols.agent.report.labels import distinct_labels
 from biols.agent.report.style import exact
 
 CHROMIUM = shutil.which("chromium") or shutil.which("chromium-browser") or shutil.which("google-chrome")
 OFFLINE = ["--disable-quic", "--disable-background-networking", "--disable-component-update", "--disable-sync"]
-CAMPAIGNS = ["vectors", "pictures", "long_names", "fifty"]
+CAMPAIGNS = ["vectors", "pictures", "long_names", "fifty", "flawed", "swamped"]
 PHONE, PAPER = 390, 700
 # The text of each visible match that reaches out of the window, or out of a box that clips or scrolls it.
 CUT_OFF = """(elements, sides) => elements.filter(element => {
@@ -54,13 +55,14 @@ def test_the_page_is_whole_and_readable(name, show, request):
     for link in page.eval_on_selector_all("nav a", "links => links.map(link => link.hash)"):
         assert page.locator(f"{link} h2").is_visible()
     widths = page.eval_on_selector_all("img", "images => images.map(image => image.naturalWidth)")
-    assert widths and all(widths)
+    assert all(widths) and bool(widths) != campaign.posterior.readout.direct
     assert page.locator("#edges .scroll tbody tr").count() == (campaign.posterior.edge_probabilities() > 0.1).sum()
     assert page.locator("#experiments tbody tr").count() == len(campaign.experiments)
 
     script = "nodes => nodes.map(node => node.getBoundingClientRect().toJSON())"
     boxes = page.eval_on_selector_all('#graph [id^="node-"]', script)
     assert len(boxes) == len(campaign.posterior.names) and min(box["height"] for box in boxes) > 20
+    boxes += page.eval_on_selector_all('#graph [id^="hidden-node-"]', script)
     for a, b in itertools.combinations(boxes, 2):
         assert a["right"] < b["left"] or b["right"] < a["left"] or a["bottom"] < b["top"] or b["bottom"] < a["top"]
     for width in (1200, PHONE):
@@ -111,11 +113,13 @@ def test_paper_holds_the_matrix_and_the_next_experiments_values(name, show, requ
     assert printed and sorted(printed) == sorted(map(exact, values[~np.isnan(values)]))
 
 
-def test_names_stay_text(show, vectors):
-    page, names = show(vectors), vectors.posterior.names
+@pytest.mark.parametrize("name", ["vectors", "flawed"])
+def test_names_stay_text(name, show, request):
+    campaign = request.getfixturevalue(name)
+    page, names = show(campaign), campaign.posterior.names
     assert page.locator("script, [onerror]").count() == 0
     assert set(page.locator("#variables tbody td:first-child bdi").all_text_contents()) == set(names)
-    assert {names[1], names[2]} <= set(page.locator("#graph svg text").all_text_contents())
+    assert {names[1], *distinct_labels(names)} <= set(page.locator("#graph svg text").all_text_contents())
 
 
 def test_pointing_at_a_variable_dims_the_other_edges(show, vectors):
@@ -124,3 +128,32 @@ def test_pointing_at_a_variable_dims_the_other_edges(show, vectors):
     opacity = "edge => getComputedStyle(edge).opacity"
     assert float(page.eval_on_selector("#edge-0-1-line", opacity)) == 1
     assert float(page.eval_on_selector("#edge-1-2-line", opacity)) < 0.2
+
+
+def test_pointing_at_a_hidden_cause_leaves_only_its_arrows(show, flawed):
+    page = show(flawed)
+    page.hover("#hidden-node-6")
+    script = "lines => lines.filter(line => getComputedStyle(line).opacity == 1).map(line => line.id)"
+    lit = page.eval_on_selector_all('.roomy [id*="edge-"][id$="-line"]', script)
+    assert lit == [f"hidden-edge-6-{member}-line" for member in (2, 4, 5)]
+
+
+def test_a_crowded_graph_keeps_its_legend_legible_on_a_phone_and_can_be_enlarged(show, swamped):
+    page = show(swamped)
+    page.set_viewport_size({"width": PHONE, "height": 900})
+    node, legend = page.locator("#narrow-node-0"), page.locator(".narrow text", has_text="leaky clamp")
+    assert legend.bounding_box()["height"] > 10 and node.bounding_box()["height"] < 30
+    page.locator(".narrow .enlarge").click()
+    assert node.bounding_box()["height"] > 40
+    assert page.evaluate("document.documentElement.scrollWidth") <= PHONE
+
+
+def test_many_findings_are_folded_kind_by_kind(show, swamped):
+    page = show(swamped)
+    assert page.locator("#findings h3").all_text_contents()[-1] == "200 rows left out"
+    assert page.locator("#findings li:visible").count() == 4 * 5
+    assert page.locator("#findings svg:visible").count() == 6
+    assert "are only listed" in page.inner_text("#graph")
+    page.get_by_text("196 more").click()
+    assert page.get_by_text("plate.csv, row 99").is_visible()
+    assert "The last 100 are only in findings.csv" in page.inner_text("#findings")

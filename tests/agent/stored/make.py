@@ -36,14 +36,16 @@ campaign.withdraw(experiment.id)
 campaign.ask()
 
 variational = {"kind": "variational", "readout": "linear", "variational": {"steps": 20}}
-for name, kind, settings in [
-    ("mlp", "mlp", {"readout": "mlp"}),
-    ("conv", "chemistry", {"readout": "conv"}),
-    ("algorithm4", "linear", variational),
+for name, system, settings in [
+    ("mlp", {"kind": "mlp"}, {"readout": "mlp"}),
+    ("conv", {"kind": "chemistry"}, {"readout": "conv"}),
+    ("algorithm4", {"kind": "linear"}, variational),
+    ("flaws", {"kind": "linear", "confounder": 2, "tail_degrees": 3}, {}),
 ]:
-    world = make_environment(EnvironmentSettings(kind=kind, nodes=2, readout_size=12), seed=0)
+    world = make_environment(EnvironmentSettings(nodes=2, readout_size=12, **system), seed=0)
     data = random_experiments(world, sets=6, rows=30, deviation=1, seed=0)
     posterior = fit(data, settings=PosteriorSettings(chains=4, **settings), prior=PriorSettings(fixed_order=data.names))
     x, stored = data.x[:3], np.frombuffer(posterior.to_bytes(), np.uint8)
     z = posterior.latents(x)
-    np.savez_compressed(HERE / f"format{FORMAT}-{name}.npz", posterior=stored, x=x, z=z, decoded=posterior.decode(z))
+    known = {"x": x, "z": z, "decoded": posterior.decode(z), "hidden": posterior.hidden_causes()}
+    np.savez_compressed(HERE / f"format{FORMAT}-{name}.npz", posterior=stored, **known)
