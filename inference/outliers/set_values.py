@@ -11,6 +11,10 @@ from biols.interventions import Interventions
 
 CLEAR = 5.0
 """In errors of the regression: no closer value is an outlier, and zeros that scatter more widely were not set."""
+LIKELY = 2.0
+"""That scatter is enough in a table without any blank, which as it stands says nothing about any edge."""
+HELD = 1.25
+"""Zeros that are read back this closely were set, whatever the other zeros in their rows mean."""
 FEWEST_ZEROS = 5
 
 
@@ -34,15 +38,24 @@ def check_set_values(scores: Tensor, done: Interventions[Tensor], usable: Tensor
     read_back = design @ encoders
     left_alone = torch.zeros_like(is_set)
     if tests_zeros.any():
-        at_zero = read_back.where(is_zero, torch.nan)
-        scatter = 1.48 * (at_zero - at_zero.nanmedian(0).values).abs().nanmedian(0).values
-        left_alone = is_zero & tests_zeros & (scatter > CLEAR * error)
-        left_alone |= (is_zero | ~usable[:, None]).all(0) & left_alone.any()  # never set at all, then
+        left_alone = _blank_zeros(done, read_back.where(is_zero & tests_zeros, torch.nan) / error)
     gaps = (values - read_back).where(is_set & ~left_alone & (spread > 0) & (is_set.sum(0) >= least), torch.nan)
     wrong = torch.zeros_like(values)
     if (doubted := (gaps.abs() > CLEAR * error).any(0)).any():
         wrong[:, doubted] = outlier_probabilities(gaps[:, doubted], spread[doubted], error.new_tensor(least - 3))
     return SetValues(read_back, wrong, left_alone)
+
+
+def _blank_zeros(done: Interventions[Tensor], at_zero: Tensor) -> Tensor:
+    """`(n, d)`, from what is read back under the zeros that can be tested, in errors of the regression.
+
+    Typing 0 for "left alone" is a habit. Once one variable shows it, it decides for the quiet and the untested ones,
+    in the rows that have such a zero or no blank at all.
+    """
+    scatter, size = (1.48 * part.abs().nanmedian(0).values for part in (at_zero - at_zero.nanmedian(0).values, at_zero))
+    is_loose, is_zero = scatter > (CLEAR if done.free.any() else LIKELY), done.known & (done.value == 0)
+    has_habit = (is_zero & is_loose).any(1, True) | (done.targets.all(1, True) & is_loose.any())
+    return is_zero & has_habit & ~(size < HELD)
 
 
 def _trimmed_regressions(design: Tensor, values: Tensor, chosen: Tensor) -> tuple[Tensor, Tensor, Tensor]:

@@ -43,7 +43,7 @@ class Sieve:
         if data.x.ndim == 2 and columns is None:
             rows = slice(None) if usable.all() else usable
             self.steady = steady_columns(x[rows], done[rows], self.experiment[rows]).tolist()
-        self.done = done.only(~(done.known & (done.value == 0) & left_alone.any(0)))
+        self.done = done.only(~left_alone)
         self.data = _amended(data, self.done.free.cpu().numpy(), self.steady)
 
     @property

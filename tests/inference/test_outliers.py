@@ -7,6 +7,7 @@ import pytest
 import torch
 from scipy import stats
 
+from biols.dataset import Dataset
 from biols.environments.sampling import random_experiments
 from biols.inference import fit
 from biols.inference.outliers.groups import group_medians
@@ -85,6 +86,17 @@ def test_zeros_under_which_a_variable_varies_mean_left_alone(plates):
     assert errors(posterior) < errors(fit(data)) + 0.1
     too_few = fit(zeros.take(slice(35, 45)))
     assert any('0 was typed for "left alone"' in check.message and not check.passed for check in too_few.checks)
+
+
+@pytest.mark.parametrize("kind", ["linear", "identity"])
+def test_the_habit_of_typing_zeros_decides_for_variables_that_cannot_show_it(world, play, kind):
+    """One is set to a single value, one in too few rows and one never, and the readings are noisy."""
+    environment = world(kind=kind, nodes=5, noise=(0.6, 1.4), actuator_noise=0.4)
+    data = play(environment, [([], 60, 0), ([0], 60, 3), ([1], 60, 3), ([3], 5, 3)])
+    held = np.where(np.arange(5) == 2, np.full((60, 1), 3.0), np.nan)
+    data = Dataset.concatenate([data, Dataset.of(environment.query(held, 1), held, columns=data.columns)])
+    zeros = dataclasses.replace(data, values=np.nan_to_num(data.values), targets=np.ones_like(data.targets))
+    assert fit(zeros).clamped_rows.tolist() == [60, 60, 60, 5, 0]
 
 
 def test_a_real_zero_stays_a_clamp(world, play):
