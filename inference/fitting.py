@@ -51,9 +51,7 @@ def fit(
     knowledge = check_prior(prior, data.names)
     if earlier is not None:
         knowledge = with_earlier(knowledge, data.names, earlier.names, earlier.edge_probabilities())
-    engine = _engine(settings, prior, knowledge, earlier)
-    if previous is not None and previous.weights.device != torch.empty(0, device=device).device:
-        previous = Posterior.from_bytes(previous.to_bytes(), device)
+    engine, previous = _engine(settings, prior, knowledge, _moved(earlier, device)), _moved(previous, device)
 
     def infer(rows: Dataset, worth: Tensor | None, start: Posterior | None) -> tuple[Posterior, Reading | None]:
         readout = start.readout.base if start and start.readout else None
@@ -79,6 +77,12 @@ def fit(
     checks, findings = (*seen.checks, *sieve.checks()), (*seen.findings, *sieve.findings())
     diagnostics = Diagnostics(seen.verdicts, checks, findings, tuple(sieve.left_out.tolist()))
     return replace(posterior, columns=data.columns, diagnostics=diagnostics)
+
+
+def _moved(posterior: Posterior | None, device: torch.device) -> Posterior | None:
+    if posterior is None or posterior.weights.device == torch.empty(0, device=device).device:
+        return posterior
+    return Posterior.from_bytes(posterior.to_bytes(), device)
 
 
 def _engine(

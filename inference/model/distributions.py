@@ -9,6 +9,9 @@ from torch.distributions import constraints, transforms
 
 from biols.inference.mechanisms.nonlocal_prior import log_acceptance, log_normaliser
 
+EXACT = 1e-30
+"""The deviation of a cell that has no noise."""
+
 
 class SpikeAndSlab(dist.TorchDistribution):
     """Zero, or with this `probability` a draw from the `slab` (Mitchell and Beauchamp 1988)."""
@@ -27,6 +30,29 @@ class SpikeAndSlab(dist.TorchDistribution):
     def log_prob(self, value: Tensor) -> Tensor:
         present = self.probability.log() + self.slab.log_prob(value)
         return present.where(value != 0, (-self.probability).log1p())
+
+
+class CensoredNormal(dist.TorchDistribution):
+    """A Gaussian that reads minus infinity below `low` and infinity above `high` (Tobin 1958). NaN is not scored."""
+
+    arg_constraints: ClassVar[dict[str, constraints.Constraint]] = {}
+    support = constraints.real
+
+    def __init__(self, mean: Tensor, deviation: Tensor, low: Tensor, high: Tensor) -> None:
+        self.gaussian = dist.Normal(mean, deviation.clamp(min=EXACT), validate_args=False)
+        self.low, self.high = low, high
+        super().__init__(self.gaussian.batch_shape, validate_args=False)
+
+    def sample(self, sample_shape: Any = ()) -> Tensor:
+        cells = self.gaussian.sample(sample_shape)
+        return cells.masked_fill(cells < self.low, -torch.inf).masked_fill(cells > self.high, torch.inf)
+
+    def log_prob(self, value: Tensor) -> Tensor:
+        mean, deviation, is_censored = self.gaussian.loc, self.gaussian.scale, value.isinf()
+        # Masking before the arithmetic keeps NaN out of the gradients.
+        beyond = (mean - self.high).where(value > 0, self.low - mean).where(is_censored, 0.0)
+        measured = self.gaussian.log_prob(value.where(value.isfinite(), mean))
+        return torch.special.log_ndtr(beyond / deviation).where(is_censored, measured).masked_fill(value.isnan(), 0.0)
 
 
 def non_local(scale: Tensor, width: Tensor | float) -> Any:

@@ -12,10 +12,17 @@ from biols.acquisition.gains.visibility import Visibility
 from biols.acquisition.search.snapping import Snapping
 from biols.acquisition.strategies.information_gain import overlap
 from biols.dataset import Dataset
+from biols.inference.forecasts.designs import Variation
+from biols.inference.forecasts.discrimination import Discrimination
 from biols.inference.forecasts.response import Response
+from biols.inference.mechanisms.curves import SHAPES, Curves
+from biols.inference.mechanisms.flaws import Flaws, Shocks, simulate
+from biols.inference.posterior.parts import Draws
+from biols.interventions import Interventions
 from biols.scm import SCM
 
 CPU = torch.device("cpu")
+STRAIGHT_FLAWS = ["leak", "hidden cause", "loop", "off-target effect"]
 
 
 def test_response_matches_sampling_from_each_draw(prior, space, altered):
@@ -89,3 +96,114 @@ def test_visible_share_matches_sampling(posterior, scm, space, lab, altered, dev
     share = Visibility(saturating, snapping).share(snapping.of_design(design))
     # Once b is seen to saturate, the others are trusted within their ranges. Each variable is counted on its own.
     assert share.item() == pytest.approx((np.abs(z[:, 1:]) < [limit, 8, 8, 8]).mean(0).prod(), abs=0.04)
+
+
+def flawed_draws(*kinds):
+    """Two draws of a -> b -> c -> d, a -> c and e, with these flaws."""
+    rng = np.random.default_rng(0)
+
+    def drawn(cells, low, high, *shape):
+        numbers = torch.zeros(2, *shape).double()
+        numbers[:, *cells] = torch.tensor(rng.uniform(low, high, (2, len(cells[0]))))
+        return numbers
+
+    weights = drawn(([0, 1, 2, 0], [1, 2, 3, 2]), 0.4, 1.0, 5, 5) + ("loop" in kinds) * drawn(
+        ([2], [1]), -0.7, 0.5, 5, 5
+    )
+    intercept, noise = torch.tensor(rng.normal(size=(2, 5))), torch.tensor(rng.uniform(0.5, 2, (2, 5)))
+    hidden, is_bent = drawn(([0, 1], [3, 4]), 0.3, 0.7, 5, 5), "bend" in kinds
+    flaws = dataclasses.replace(
+        Flaws.none(noise, torch.zeros(5).double()),
+        correlation=("hidden cause" in kinds) * (hidden + hidden.mT),
+        leak=("leak" in kinds) * drawn(([1, 2, 4],), 0.2, 0.6, 5),
+        off_target=("off-target effect" in kinds) * drawn(([0, 1, 2, 3], [4, 2, 0, 1]), 0.3, 0.8, 5, 5),
+        bends=torch.tensor(rng.normal(size=(2, is_bent * 1, SHAPES)) * 0.6 ** np.arange(SHAPES)),
+        bent=torch.tensor([[1, 2]])[: is_bent * 1],
+        centre=torch.tensor(rng.normal(size=5)),
+        **Curves.of(torch.tensor(rng.normal(0, 2, (500, 5))))._asdict(),
+    )
+    return Draws(weights, intercept, noise, torch.arange(5).expand(2, -1), flaws)
+
+
+def variations(space, base_targets):
+    """Each variable set anew, besides or among these targets."""
+    rng, snapping, each = np.random.default_rng(1), Snapping(space, CPU), torch.eye(5).bool()
+    targets = torch.tensor(np.isin(space.names, list(base_targets)))[None]
+    mean, deviation = torch.tensor(rng.uniform(-3, 3, (2, 5))), torch.tensor(rng.uniform(0.5, 3, (2, 5)))
+    designs = snapping.designs(targets | each, mean[1].where(each, mean[0]), deviation[1].where(each, deviation[0]))
+    variation = Variation(snapping.designs(targets, mean[:1], deviation[:1]), torch.arange(5), mean[1], deviation[1])
+    return designs, dataclasses.replace(designs, variation=variation)
+
+
+def simulated(draws, targets, values, shocks):
+    """`(p, n, d)`, where `values` has a row for each of the `(p, n, d)` shocks."""
+    done, nothing = Interventions(targets.to(torch.int8), values * targets, targets), shocks.new_zeros(())
+    return simulate(draws.mechanisms, draws.flaws, done, Shocks(shocks, nothing, nothing))[0]
+
+
+def white_rows(rows):
+    """`(rows, 10)`, with a mean of exactly 0 and a covariance of exactly the identity."""
+    rows = np.random.default_rng(2).standard_normal((rows, 10))
+    return torch.tensor(np.linalg.qr(rows - rows.mean(0)).Q * len(rows) ** 0.5)
+
+
+@pytest.mark.parametrize("base_targets", ["", "b", "acd"])
+@pytest.mark.parametrize("kinds", [*([kind] for kind in STRAIGHT_FLAWS), STRAIGHT_FLAWS], ids=[*STRAIGHT_FLAWS, "all"])
+def test_response_with_flaws_matches_simulation(space, kinds, base_targets):
+    draws, (designs, shortcut) = flawed_draws(*kinds), variations(space, base_targets)
+    contrasts, white = torch.tensor(np.random.default_rng(0).normal(size=(5, 3))), white_rows(20)
+    targets, mean, deviation = (part[:, None, None] for part in (designs.targets, designs.mean, designs.deviation))
+    y = simulated(draws, targets, mean + deviation * white[:, 5:], white[:, :5]) @ contrasts
+    for given in (designs, shortcut):
+        found = Response(draws, contrasts).moments(given)
+        assert found[0].numpy() == pytest.approx(y.mean(2).numpy(), abs=1e-6)
+        assert found[1].numpy() == pytest.approx(y.var(2, correction=0).numpy(), rel=1e-6)
+
+
+@pytest.mark.parametrize(
+    "kinds", [["bend"], ["bend", "leak", "hidden cause", "off-target effect"]], ids=["bend", "all"]
+)
+def test_response_with_a_bend_has_the_mean_and_the_linear_part_of_the_variance(space, kinds):
+    draws, (designs, shortcut), white = flawed_draws(*kinds), variations(space, "a"), white_rows(10_000)
+    targets, mean, deviation = (part[:, None, None] for part in (designs.targets, designs.mean, designs.deviation))
+    z = simulated(draws, targets, mean + deviation * white[:, 5:], white[:, :5])
+    linear_part = (white.T @ z / len(white)).square().sum(2)
+    for given in (designs, shortcut):
+        found = Response(draws, torch.eye(5).double()).moments(given)
+        assert ((found[0] - z.mean(2)) / z.std(2)).abs().max() < 0.03
+        assert found[1].numpy() == pytest.approx(linear_part.numpy(), rel=0.04)
+
+
+def held_at(draw, targets, values, z, is_held, shocks):
+    """What one draw makes of `(n, d)` rows with some variables held exactly at `z`, and the clamps' other effects."""
+    intercept = draw.intercept[:, None] + ((values - draw.flaws.centre) * targets) @ draw.flaws.off_target
+    flaws = dataclasses.replace(draw.flaws, leak=0 * draw.flaws.leak, off_target=0 * draw.flaws.off_target)
+    return simulated(dataclasses.replace(draw, intercept=intercept, flaws=flaws), is_held, z, shocks)[..., 0, :, :]
+
+
+def free_log_density(draw, targets, values, z):
+    """Straight edges leave the free variables jointly Gaussian; with a bend, each is so given all the others."""
+    free, units = ~targets, torch.eye(5).double()[:, None, None].expand(-1, 1, len(z), -1)
+    if len(draw.flaws.bent):
+        mean = held_at(draw, targets, values, z, ~units.bool(), 0 * units).diagonal(dim1=0, dim2=2)
+        loadings = draw.flaws.noise_root(draw.noise)[0]
+    else:
+        mean = held_at(draw, targets, values, z, targets, 0 * units[0])
+        loadings = (held_at(draw, targets, values, z, targets, units) - mean)[:, 0]
+    gaussian = stats.multivariate_normal(cov=loadings[:, free].T @ loadings[:, free])
+    return gaussian.logpdf((z - mean)[:, free]).sum() + z[:, free].numel() * np.log(2 * np.pi) / 2
+
+
+@pytest.mark.parametrize(
+    "kinds", [*([kind] for kind in [*STRAIGHT_FLAWS, "bend"]), STRAIGHT_FLAWS], ids=[*STRAIGHT_FLAWS, "bend", "all"]
+)
+def test_discrimination_with_flaws_scores_simulated_rows_by_each_draws_density(space, kinds):
+    draws, designs = flawed_draws(*kinds), variations(space, "a")[1]
+    shocks = torch.tensor(np.random.default_rng(0).standard_normal((2, 2, 6, 5)))
+    found = Discrimination(draws).log_likelihoods(designs, shocks)
+    for design, targets in enumerate(designs.targets):
+        values = designs.mean[design] + designs.deviation[design] * shocks[1]
+        z = simulated(draws, targets, values, shocks[0])
+        for a, b in np.ndindex(2, 2):
+            expected = free_log_density(draws.take(torch.tensor([b])), targets, values[a], z[a])
+            assert found[design, a, b].item() == pytest.approx(expected, abs=1e-5)

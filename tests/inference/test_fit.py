@@ -95,11 +95,11 @@ def test_a_flaw_in_the_latest_rows_is_found_among_many_sound_ones(world, play):
     for flaw, passes in [({}, True), ({"drift": 30}, False)]:
         more = play(world(nodes=4, degree=1.5, **flaw), each_once(4, 150, 4), seed=1)
         posterior = fit(Dataset.concatenate([sound, more]), previous=first)
-        assert all(check.passed for check in posterior.checks) == passes
+        assert any(finding.kind == "drift" for finding in posterior.findings) != passes
         after = fit(
             Dataset.concatenate([sound, more]), previous=posterior, settings=PosteriorSettings(readout="linear")
         )
-        assert torch.equal(after.readout.mean, first.readout.mean) == passes  # refitted once a check has failed
+        assert torch.equal(after.readout.mean, first.readout.mean) == passes  # refitted once a flaw has shown
     failing = play(world(nodes=4, degree=1.5, clamp_strength=0.3), each_once(4, 60, 4), seed=1)
     left_out = fit(Dataset.concatenate([sound, failing]), previous=first).left_out
     assert len(left_out) > 120 and min(left_out) >= len(sound)

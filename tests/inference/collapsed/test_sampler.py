@@ -26,21 +26,23 @@ from biols.prior_knowledge import check_prior
 from biols.settings import PriorSettings
 
 CPU = torch.device("cpu")
+TOLERANCE = 0.015
 
 
-def small_scores(seed):
+def small_scores(seed, d=4, density=1.0):
     rng = np.random.default_rng(seed)
-    z = rng.standard_normal((40, 4)) @ np.linalg.inv(np.eye(4) - np.triu(rng.uniform(-0.8, 0.8, (4, 4)), 1))
-    free = rng.random((40, 4)) < 0.8
+    weights = np.triu(rng.uniform(-0.8, 0.8, (d, d)) * (rng.random((d, d)) < density), 1)
+    z = rng.standard_normal((40, d)) @ np.linalg.inv(np.eye(d) - weights)
+    free = rng.random((40, d)) < 0.8
     scatter = torch.tensor(np.stack([np.cov(z[mask].T) * (mask.sum() - 1) for mask in free.T]))
-    ones = torch.ones(1, 4).double()
+    ones = torch.ones(1, d).double()
     return Scores(
-        scatter, torch.eye(4).double()[None], scatter, torch.tensor(free.sum(0) - 1.0), ones, ones[0].bool(), ones
+        scatter, torch.eye(d).double()[None], scatter, torch.tensor(free.sum(0) - 1.0), ones, ones[0].bool(), ones
     )
 
 
 def repeated(scores, chains):
-    ones = torch.ones(chains, 4).double()
+    ones = scores.ridge.expand(chains, -1)
     return replace(scores, unmixing=scores.unmixing.expand(chains, -1, -1), ridge=ones, power=ones)
 
 
@@ -57,12 +59,20 @@ def family_evidence(scores, width, random):
     return evidence
 
 
-@pytest.mark.parametrize(
-    ("seed", "width", "candidates", "tolerance"), [(0, 1e-6, 8, 0.015), (1, 0.2, 8, 0.015), (2, 0.2, 2, 0.06)]
-)
-def test_chains_match_enumeration_of_all_dags(ordered_graphs, monkeypatch, seed, width, candidates, tolerance):
-    monkeypatch.setattr(graphs, "MOST_CANDIDATES", candidates)
-    monkeypatch.setattr(graphs, "OPEN_CANDIDATES", 1)
+def visited(scores, terms, width, random):
+    """`[source, target]`: how often chains from the empty graph have each edge."""
+    chains, d, _ = terms.log_odds.shape
+    scores, width = repeated(scores, chains), torch.full((chains, 1, 1), width)
+    graph, kept = Graph.of(torch.arange(d).expand(chains, -1), torch.zeros(chains, d, d).bool()), []
+    for _ in range(50):
+        gain = gain_with_dip(Regression(scores, graph.parents).edges(), width)
+        graph = redraw_graph(graph, Sizes.of(graph.parents), scores, gain, width, terms, random)
+        kept.append(graph.parents)
+    return torch.cat(kept[15:]).double().mean(0).T.numpy()
+
+
+@pytest.mark.parametrize(("seed", "width"), [(0, 1e-6), (1, 0.2)])
+def test_chains_match_enumeration_of_all_dags(ordered_graphs, seed, width):
     scores, random, width = small_scores(seed), Randomness(seed, CPU), torch.tensor(width, dtype=torch.float64)
     rate, heaviness = np.random.default_rng(seed).uniform(0.2, 0.6, (4, 4)), np.array([3.0, 1.0, 0.5, 2.0])
     evidence = family_evidence(scores, width, random)
@@ -76,16 +86,50 @@ def test_chains_match_enumeration_of_all_dags(ordered_graphs, monkeypatch, seed,
     assert len({dag.tobytes() for dag in dags}) == 543
     exact = np.average(dags, axis=0, weights=np.exp(np.array(weights) - max(weights)))
 
-    chains, rate = 500, torch.tensor(rate.T)
-    scores = repeated(scores, chains)
-    terms = GraphTerms(rate.logit().expand(chains, -1, -1), (-rate).log1p(), torch.tensor(heaviness))
-    graph, kept = Graph.of(torch.arange(4).expand(chains, -1), torch.zeros(chains, 4, 4).bool()), []
-    width = width.float().expand(chains, 1, 1)
-    for _ in range(50):
-        gain = gain_with_dip(Regression(scores, graph.parents).edges(), width)
-        graph = redraw_graph(graph, Sizes.of(graph.parents), scores, gain, width, terms, random)
-        kept.append(graph.parents)
-    assert np.abs(torch.cat(kept[15:]).double().mean(0).T.numpy() - exact).max() < tolerance
+    rate = torch.tensor(rate.T)
+    terms = GraphTerms(rate.logit().expand(500, -1, -1), (-rate).log1p(), torch.tensor(heaviness))
+    assert np.abs(visited(scores, terms, width.item(), random) - exact).max() < TOLERANCE
+
+
+def summed_over_orders(scores, rate):
+    """Exact edge probabilities, by dynamic programming over the set of variables that precede each child."""
+    d = len(scores.rows)
+    sets, bits = np.arange(2**d), 1 << np.arange(d)
+    members = sets[:, None] & bits > 0
+    parents = torch.tensor(members)[:, None] & ~torch.eye(d).bool()
+    log_families = Regression(repeated(scores, 2**d), parents).score().numpy()
+    families = np.exp(log_families - log_families.max(0)) * (rate / (1 - rate)) ** members.sum(1)[:, None] * ~members
+    includes = (sets[:, None] & sets == sets).astype(float)
+    allowed, head, tail = includes @ families, np.ones(2**d), np.ones(2**d)
+    for first, last in zip(sets[1:], sets[-2::-1], strict=True):
+        head[first] = (head[first ^ bits] * allowed[first ^ bits, range(d)]) @ members[first]
+        tail[last] = (tail[last | bits] * allowed[last]) @ ~members[last]
+    around = head[:, None] * tail[sets[:, None] | bits] * ~members
+    return members.T @ (families * (includes.T @ around)) / head[-1]
+
+
+def errors_among(d, chains):
+    scores, rate = small_scores(0, d, density=0.4), torch.full((d, d), 0.3).double()
+    terms = GraphTerms(rate.logit().expand(chains, -1, -1), (-rate).log1p(), None)
+    return np.abs(visited(scores, terms, 1e-6, Randomness(0, CPU)) - summed_over_orders(scores, 0.3))
+
+
+@pytest.fixture(scope="module")
+def truncated_errors():
+    return errors_among(graphs.FEWEST_CANDIDATES + 4, 100)
+
+
+def test_chains_are_exact_while_every_source_is_a_candidate():
+    assert errors_among(graphs.FEWEST_CANDIDATES + 1, 400).max() < TOLERANCE
+
+
+def test_the_bias_of_truncated_candidates_does_not_grow(truncated_errors):
+    assert truncated_errors.mean() < 0.025  # it is 0.019 in long runs, and 0.16 for the worst edge
+
+
+@pytest.mark.xfail(strict=True, reason="candidates depend on the state, and the other edges count as independent")
+def test_with_truncated_candidates_every_edge_is_right(truncated_errors):
+    assert truncated_errors.max() < TOLERANCE
 
 
 @pytest.mark.parametrize("with_edge", [False, True])

@@ -1,4 +1,4 @@
-"""The collapsed scores, against the Pyro model's own density and against each other."""
+"""The collapsed scores, against each other and against quadrature. ../model holds them to the Pyro model."""
 
 import itertools
 import math
