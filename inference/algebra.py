@@ -53,3 +53,8 @@ def totals(terms: Tensor, group: Tensor, groups: int) -> Tensor:
 def causal_order(edges: Tensor) -> Tensor:
     """`(..., d)` variables, each after its causes as far as loops allow: a cause has the fewer ancestors."""
     return (reachable(edges) | eye(edges.shape[-1], edges)).sum(-2).argsort(stable=True)
+
+
+def log_beta(first: Tensor | float, second: Tensor) -> Tensor:
+    first = first + torch.zeros_like(second)
+    return first.lgamma() + second.lgamma() - (first + second).lgamma()

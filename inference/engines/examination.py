@@ -12,6 +12,7 @@ from biols.inference.diagnostics.findings import Instrument, describe_flaws, des
 from biols.inference.diagnostics.power import readout_power
 from biols.inference.engines.laplace.dispersion import Dispersion
 from biols.inference.engines.laplace.drawing import Drawn, draw
+from biols.inference.engines.laplace.modes import find_modes
 from biols.inference.engines.laplace.observed import Observed
 from biols.inference.engines.laplace.search import Search
 from biols.inference.engines.laplace.slabs import Setting
@@ -86,8 +87,8 @@ def examine(
         search, dispersion, is_flawed = first_look(slice(None))
     flawed, share, chain_error, findings = None, 1.0, 0.0, []
     if is_flawed:
-        drawn, last, left = _fit_flaws(search, start, tolerance)
-        flawed, chain_error = units.restore(last, drawn), drawn.error
+        drawn, search, left = _fit_flaws(search, start, tolerance)
+        flawed, chain_error = units.restore(search, drawn), drawn.error
         if (left.effects / setting.dispersion).median() > UNSTABLE_EFFECTS:
             share = 0.5  # neither account fits, so their likelihoods cannot choose between them
         else:
@@ -104,16 +105,16 @@ def examine(
 
 def _fit_flaws(search: Search, start: Tensor, tolerance: float) -> tuple[Drawn, Search, Dispersion]:
     """The first search allows for no dispersion, or a flaw would hide behind the one that it causes."""
-    quadratic, setting = search.run(), search.setting
-    dispersion = Dispersion.of(search.now)
+    modes, setting = find_modes(search), search.setting
+    dispersion = Dispersion.of(modes[0].search.now)
     inflation = dispersion.inflation.maximum(setting.dispersion)
     if (inflation / setting.dispersion).max() > NOTABLE_INFLATION:  # some of its terms may only fit what is left over
-        search = Search(search.plates.observed, start, setting._replace(dispersion=inflation), search.random)
-        quadratic = search.run()
+        modes = find_modes(Search(search.plates.observed, start, setting._replace(dispersion=inflation), search.random))
     else:
-        quadratic.disperse(inflation / setting.dispersion)
+        for mode in modes:
+            mode.quadratic.disperse(inflation / setting.dispersion)
     is_unstable = dispersion.effects > UNSTABLE_EFFECTS * setting.dispersion
-    return draw(search, quadratic, tolerance, is_unstable & (is_unstable.double().mean() > 0.5)), search, dispersion
+    return draw(modes, tolerance, is_unstable & (is_unstable.double().mean() > 0.5)), modes[0].search, dispersion
 
 
 def _observed(latents: Latents, seen: Tensor, units: Units, tested: slice) -> Observed:

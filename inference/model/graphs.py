@@ -5,6 +5,7 @@ odds instead, which also favour the orders that allow it.
 """
 
 import math
+from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
@@ -12,6 +13,7 @@ import torch
 from torch import Tensor
 from torch.nn.functional import softplus
 
+from biols.inference.algebra import log_beta
 from biols.inference.model.orders import IMPOSSIBLE, earlier_than, redraw_order
 from biols.inference.randomness import Randomness
 from biols.prior_knowledge import Knowledge
@@ -51,6 +53,8 @@ class GraphPrior:
         probability = torch.tensor(knowledge.probability.T, device=device).fill_diagonal_(0.0)
         self.stated = ~probability.isnan()
         self.required = probability == 1
+        self.ruled_out = (probability == 0) | self.follows.T
+        """Not even as feedback."""
         self.stated_log_odds = self._fit_odds(probability.nan_to_num(), weights)
 
         offsets = torch.linspace(-4, 4, 1 if settings.degree else 65, dtype=torch.float64, device=device)
@@ -79,7 +83,7 @@ class GraphPrior:
         absent = possible - present
         if self.scale_free:
             first, second = HUB_CONCENTRATION, HUB_CONCENTRATION * (1 / self.rates - 1)
-            evidence = _log_beta(first + present[..., None], second + absent[..., None]) - _log_beta(first, second)
+            evidence = log_beta(first + present[..., None], second + absent[..., None]) - log_beta(first, second)
             chosen = self.random.categorical(self.rate_log_prior + evidence.sum(1))
             log_odds = (self.random.gamma(first + present) / self.random.gamma(second[chosen, None] + absent)).log()
         else:
@@ -91,9 +95,9 @@ class GraphPrior:
 
     def edge_odds(self, variables: Tensor, graph: Tensor) -> EdgeOdds:
         """Among these `variables`. Hubs are judged by `graph`, a likely one."""
-        stated, log_odds, required, follows = (
+        stated, log_odds, required, follows, forbidden = (
             matrix[variables][:, variables].T
-            for matrix in (self.stated, self.stated_log_odds, self.required, self.follows)
+            for matrix in (self.stated, self.stated_log_odds, self.required, self.follows, self.ruled_out)
         )
         weights = torch.ones_like(log_odds[0]) if self.order_weights is None else self.order_weights[variables]
         forward = (weights[:, None] / (weights[:, None] + weights)).masked_fill(follows, 1.0)
@@ -106,7 +110,6 @@ class GraphPrior:
         evidence = (self.rate_log_prior + count * self.rates.log() + (pairs - count) * (-self.rates).log1p()).logsumexp(
             1
         )
-        forbidden = (stated & (log_odds <= IMPOSSIBLE)) | follows.T
         return EdgeOdds(
             required, forbidden, stated, (log_odds + forward.log()).where(stated, bias).clamp(-30, 30), evidence.diff()
         )
@@ -161,9 +164,4 @@ def with_earlier(
     carried[np.ix_(here, here)] = (1 - DOUBT_IN_EARLIER) * earlier[np.ix_(there, there)] + DOUBT_IN_EARLIER * plain
     stated = ~np.isnan(knowledge.probability)
     probability = np.where(stated | stated.T | knowledge.precedes.T, knowledge.probability, carried)
-    return Knowledge(probability, knowledge.precedes, knowledge.order_weights)
-
-
-def _log_beta(first: Tensor | float, second: Tensor) -> Tensor:
-    first = first + torch.zeros_like(second)
-    return first.lgamma() + second.lgamma() - (first + second).lgamma()
+    return replace(knowledge, probability=probability)

@@ -9,6 +9,8 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
+from biols.inference.algebra import log_beta
+
 # Mechanisms: the BGe prior (Geiger and Heckerman 2002), with a non-local prior on each weight.
 
 PRIOR_ROWS = 2.0
@@ -74,6 +76,8 @@ FLAW = 0.2
 FLAW_DIP = 0.3
 """The width of the non-local prior on a flaw's size, in deviations of its Gaussian."""
 HIDDEN_CORRELATION = 0.4
+MOST_UNPAIRED = 12
+"""More exposed variables without a correlated pair are too unlikely to sum over."""
 OFF_TARGET_SIZE = 0.5
 """Relative to a weight."""
 BEND_SIZE, BEND_DECAY = 0.8, 0.6
@@ -98,7 +102,7 @@ class Sparsity(NamedTuple):
 
     @classmethod
     def of(cls, kind: str, possible: Tensor) -> "Sparsity":
-        """A system with the flaw usually has a few hidden causes, say, but about half of its clamps leaky."""
+        """A system with the flaw usually has a few bent edges, say, but about half of its clamps leaky."""
         usual = {"hidden": 3, "off_target": 2, "bends": 3, "loops": 1}.get(kind)
         return cls(possible, (possible / usual - 1).clamp(min=1) if usual else torch.ones_like(possible))
 
@@ -107,6 +111,25 @@ class Sparsity(NamedTuple):
         odds = (1 + others) / (self.rest + self.possible - others - 1).clamp(min=1)
         none_anyway = FLAW * self.rest / (self.rest + self.possible)
         return odds.where(others > 0, odds * none_anyway / (1 - FLAW + none_anyway)).log()
+
+
+def hidden_pairs_prior(d: int, most_pairs: int, device: torch.device) -> Tensor:
+    """`[variables touched, pairs]`: the log probability of any one such set of pairs with a hidden cause.
+
+    A hidden cause rarely stops at two variables. So some variables are exposed, as `Sparsity` has it, and their pairs
+    are correlated at a uniform rate. An exposed variable may be left without a pair.
+    """
+    touched, pairs, unpaired = (
+        torch.arange(most + 1, dtype=torch.float64, device=device) for most in (d, most_pairs, min(d, MOST_UNPAIRED))
+    )
+    rest, others = Sparsity.of("hidden", touched[-1]).rest, d - touched[:, None]
+    exposed = (touched[:, None] + unpaired).clamp(max=d)
+    ways = -(others + 1).log() - log_beta(unpaired + 1, (others - unpaired).clamp(min=0) + 1)
+    exposure = (ways + log_beta(1 + exposed, rest + d - exposed) + rest.log()).where(unpaired <= others, -torch.inf)
+    absent = (exposed * (exposed - 1) / 2)[..., None] - pairs
+    table = (exposure[..., None] + log_beta(1 + pairs, 1 + absent.clamp(min=0))).logsumexp(1) + math.log(FLAW)
+    table[0, 0] = (table[0, 0].exp() + 1 - FLAW).log()
+    return table
 
 
 # The instrument. Each size is absent, or else equally likely to be any of those listed.

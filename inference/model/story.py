@@ -91,7 +91,7 @@ class BiolsModel:
             rate = sample("hub_rates", dist.Beta(HUB_CONCENTRATION * ones, HUB_CONCENTRATION * (1 / rate - 1)))
         stated, odds = prior.stated.T, prior.stated_log_odds.T.clamp(max=CERTAIN)
         pyro.factor("knowledge", ((softplus(odds) * stated + prior.order_terms.T) * forward).sum())
-        feedback = flaw_rate("loops", forward.T) * (~stated & ~prior.follows)
+        feedback = flaw_rate("loops", forward.T) * ~prior.ruled_out.T
         return sample("graph", dist.Bernoulli(odds.sigmoid().where(stated, rate[:, None]) * forward + feedback))
 
     def _mechanisms(self, graph: Tensor, is_bent: Tensor) -> tuple[Mechanisms, Tensor]:
@@ -107,7 +107,9 @@ class BiolsModel:
     def _flaws(self, noise: Tensor, unit: Tensor, is_bent: Tensor) -> Flaws:
         identity, ones = eye(len(noise), noise), torch.ones_like(noise)
         correlations = non_local(torch.full_like(unit, priors.HIDDEN_CORRELATION), priors.FLAW_DIP)
-        hidden = sparse("hidden", (1 - identity).triu(), correlations)
+        exposed = sample("exposed", dist.Bernoulli(flaw_rate("hidden", ones)))
+        pair_rate = sample("pair_rate", dist.Beta(ones[0], ones[0]))
+        hidden = sample("hidden", SpikeAndSlab(pair_rate * exposed.outer(exposed).triu(1), correlations))
         require("covariance", torch.linalg.eigvalsh(identity + hidden + hidden.T)[0] > 0)
         off_target = sparse("off_target", 1 - identity, non_local(priors.OFF_TARGET_SIZE * unit, priors.FLAW_DIP))
         leak = sparse("leak", ones, between(priors.LEAKS, ones, power=0.5))

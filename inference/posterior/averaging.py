@@ -1,5 +1,6 @@
-"""A mixture of two posteriors over the same variables."""
+"""A mixture of posteriors over the same variables."""
 
+from collections.abc import Sequence
 from dataclasses import fields, replace
 
 import torch
@@ -23,11 +24,13 @@ def averaged(plain: Draws, plain_edges: Edges, flawed: Draws, flawed_edges: Edge
     flaws = replace(flawed.flaws, **{name: either(getattr(flawed.flaws, name), getattr(none, name)) for name in own})
     parts = (either(getattr(flawed, name), getattr(plain, name)) for name in ("weights", "intercept", "noise", "order"))
     weights, intercept, noise, order = parts
+    return Draws(weights, intercept, noise, order, flaws), mixed_edges([plain_edges, flawed_edges], [1 - share, share])
 
-    probabilities = plain_edges.probabilities.lerp(flawed_edges.probabilities, share)
-    given_edge = share * flawed_edges.probabilities / probabilities.clamp(min=1e-300)
-    mean = plain_edges.weight_mean.lerp(flawed_edges.weight_mean, given_edge)
-    first, second = (e.weight_deviation.square() + (e.weight_mean - mean).square() for e in (plain_edges, flawed_edges))
-    return Draws(weights, intercept, noise, order, flaws), Edges(
-        probabilities, mean, first.lerp(second, given_edge).sqrt()
-    )
+
+def mixed_edges(parts: Sequence[Edges], shares: Sequence[float]) -> Edges:
+    probabilities, means, deviations = map(torch.stack, zip(*(vars(part).values() for part in parts), strict=True))
+    weighted = probabilities * probabilities.new_tensor(shares)[:, None, None]
+    given_edge = torch.nn.functional.normalize(weighted + 1e-200, p=1, dim=0, eps=0)
+    mean = (given_edge * means).sum(0)
+    variance = (given_edge * (deviations.square() + (means - mean).square())).sum(0)
+    return Edges(weighted.sum(0).clamp(max=1), mean, variance.sqrt())

@@ -1,5 +1,8 @@
 """From the approximation around the best terms to draws and marginals, in the search's own units."""
 
+import math
+from collections.abc import Sequence
+from itertools import accumulate, pairwise
 from typing import NamedTuple
 
 import torch
@@ -7,12 +10,14 @@ from torch import Tensor
 
 from biols.inference.algebra import eye, reachable
 from biols.inference.engines.laplace.flips import Flips, Start, Visit
+from biols.inference.engines.laplace.modes import Mode
 from biols.inference.engines.laplace.quadratic import Quadratic
 from biols.inference.engines.laplace.search import Search
 from biols.inference.engines.laplace.terms import KINDS
 from biols.inference.engines.laplace.turning import covered, turn_covered
 from biols.inference.mechanisms.flaws import settles
 from biols.inference.mechanisms.nonlocal_prior import log_acceptance, log_normaliser
+from biols.inference.posterior.averaging import mixed_edges
 from biols.inference.posterior.parts import MOST_DRAWS, Edges
 
 CHAINS, WARM_UP, BLOCK, MOST_BLOCKS = 16, 15, 40, 4
@@ -27,7 +32,23 @@ class Drawn(NamedTuple):
     """The largest Monte Carlo error of an edge's probability."""
 
 
-def draw(search: Search, quadratic: Quadratic, tolerance: float, is_unstable: Tensor) -> Drawn:
+def draw(modes: Sequence[Mode], tolerance: float, is_unstable: Tensor) -> Drawn:
+    """From each mode by its share. All keep the first one's readings, from which the others' differ little."""
+    first, shares = modes[0], [mode.share for mode in modes]
+    numbers = max(first.search.layout.size, len(first.quadratic.optional) ** 2)
+    count = min(max(DRAWN_NUMBERS // numbers, FEWEST_DRAWS), MOST_DRAWS)
+    bounds = pairwise(round(count * total) for total in accumulate(shares, initial=0.0))
+    parts = [
+        _draw_around(mode.search, mode.quadratic, end - start, tolerance, is_unstable)
+        for mode, (start, end) in zip(modes, bounds, strict=True)
+    ]
+    shuffled = first.search.random.uniform(count).argsort()
+    terms = {name: torch.cat([part.terms[name] for part in parts])[shuffled] for name in parts[0].terms}
+    error = math.hypot(*(share * part.error for share, part in zip(shares, parts, strict=True)))
+    return Drawn(terms, mixed_edges([part.edges for part in parts], shares), error)
+
+
+def _draw_around(search: Search, quadratic: Quadratic, count: int, tolerance: float, is_unstable: Tensor) -> Drawn:
     """An edge's direction shows in what stays the same between experiments, so `is_unstable` variables show none."""
     layout, is_set, bias = search.layout, search.now.is_set, search.setting.edges.bias
     is_alike = (is_set.T @ (1 - is_set) == 0) & ((1 - is_set).T @ is_set == 0)
@@ -39,11 +60,8 @@ def draw(search: Search, quadratic: Quadratic, tolerance: float, is_unstable: Te
     quadratic.narrow((~is_turned[quadratic.optional]).nonzero()[:, 0])
 
     visits, shares, probabilities, error = _visit(search, quadratic, tolerance)
-    count = min(max(DRAWN_NUMBERS // max(layout.size, len(quadratic.optional) ** 2), FEWEST_DRAWS), MOST_DRAWS)
     points = (torch.arange(count, device=shares.device) + search.random.uniform(1)) / count
-    chosen = torch.searchsorted(shares.cumsum(0), points).clamp(max=len(shares) - 1)[
-        search.random.uniform(count).argsort()
-    ]
+    chosen = torch.searchsorted(shares.cumsum(0), points).clamp(max=len(shares) - 1)
     positions = quadratic.solve(visits.present.flatten(0, 1)[chosen], search.random)
     terms = _proper(layout.split(search.now.chart.parameters(positions)), search)
 

@@ -8,11 +8,12 @@ from torch import Tensor
 from torch.nn.functional import softplus
 
 from biols.inference.algebra import count_up
-from biols.inference.engines.laplace.indicators import TermOdds
+from biols.inference.engines.laplace.indicators import TermOdds, replaceable
 from biols.inference.engines.laplace.quadratic import Quadratic
 from biols.inference.randomness import Randomness
 
 CLIMBERS, PATIENCE = 4, 10
+MOST_KICKS, KICK_DEPTH, TABLE_NUMBERS = 32, 8, 2**22
 
 
 class Visit(NamedTuple):
@@ -104,3 +105,26 @@ def climb(quadratic: Quadratic, odds: TermOdds, best: Start, random: Randomness)
             break
         best = Start(torch.cat([visit.present for visit in visits])[index], float(level))
     return best
+
+
+def kicked(quadratic: Quadratic, odds: TermOdds, start: Start) -> Start:
+    """The best set of terms behind a dip that is too deep for the chains, as where two terms stand in for a third.
+
+    Each path drops one term, and then makes the best flips that it has not made yet (Kernighan and Lin 1970).
+    """
+    kicks = replaceable(quadratic, odds, start.present)[
+        : min(MOST_KICKS, 1 + TABLE_NUMBERS // quadratic.curvature.numel())
+    ]
+    if not len(kicks):
+        return start
+    flips = Flips(quadratic, odds, [start], len(kicks))
+    is_tabu, states, levels = torch.zeros_like(flips.present), [], []
+    for step in range(KICK_DEPTH):
+        change = flips.look().change
+        term = change.masked_fill(is_tabu, -torch.inf).argmax(1) if step else kicks
+        flips.flip(term, change)
+        is_tabu.scatter_(1, term[:, None], True)
+        states.append(flips.present)
+        levels.append(flips.level)
+    level, index = torch.cat(levels).nan_to_num(-torch.inf).max(0)
+    return Start(torch.cat(states)[index], float(level)) if float(level) > start.level + 0.5 else start

@@ -5,7 +5,7 @@ import math
 import torch
 from torch import Tensor
 
-from biols.inference.algebra import reachable
+from biols.inference.algebra import count_up, reachable
 from biols.inference.engines.laplace.quadratic import Quadratic, TermEvidence
 from biols.inference.engines.laplace.set_scatter import ScatterOdds
 from biols.inference.engines.laplace.slabs import Slabs
@@ -34,6 +34,9 @@ class TermOdds:
         counts = {name: mask.sum().double() for name, mask in layout.split(slabs.allowed).items()}
         families = [priors.Sparsity.of(name, counts[name]) for name in OPTIONAL]
         self.family = priors.Sparsity(*(torch.stack(parts)[kind] for parts in zip(*families, strict=True)))
+        self.hidden = (kind == KINDS["hidden"]).nonzero()[:, 0]
+        self.ends = torch.stack([source[self.hidden], target[self.hidden]])
+        self.hidden_prior = priors.hidden_pairs_prior(d, len(self.hidden), kind.device)
         backwards = self.bias.new_tensor(d * (d - 1) / 2)
         loops = torch.arange(d * d, device=kind.device).double()
         self.loop = priors.Sparsity.of("loops", backwards).log_odds(loops) + math.log(2)
@@ -55,6 +58,7 @@ class TermOdds:
         loops = ((joined * leads_back).sum(1, True) / 2 - own_pair).clamp_(min=0)  # exact for loops of two or three
         edge = torch.where(closes_loop, edge.minimum(self.loop[loops.long()]), edge)
         flat = self.scatter.add_to(self.family.log_odds(is_there @ self.same_kind), present)
+        flat[:, self.hidden] = self._hidden_odds(present[:, self.hidden].long())
         other_lead = lead[:, self.pair] - own_lead
         is_bent = other_lead > 1e-9
         edge_term = edge.masked_fill(is_bent, math.log(priors.ALSO_STRAIGHT / (1 - priors.ALSO_STRAIGHT)))
@@ -67,12 +71,37 @@ class TermOdds:
         bend_term = further.where(is_bent, first)
         return edge_term.where(self.is_edge, bend_term.where(self.is_bend, flat)), closes_loop & self.is_edge
 
+    def _hidden_odds(self, own: Tensor) -> Tensor:
+        degree = own.new_zeros(len(own), len(self.edges.bias)).index_add_(1, self.ends.flatten(), own.repeat(1, 2))
+        new = (degree[:, self.ends] == own[:, None]).sum(1)
+        touched, pairs = degree.bool().sum(1, True) - new * own, own.sum(1, True) - own
+        return self.hidden_prior[touched + new, pairs + 1] - self.hidden_prior[touched, pairs]
+
+    def joint(self, present: Tensor) -> float:
+        """The log odds of these `(m,)` terms against none, adding one at a time."""
+        terms = present.nonzero()
+        before = present & (count_up(len(present), present.device) < terms)
+        return float(self(before)[0].gather(1, terms).sum()) if len(terms) else 0.0
+
 
 def prospects(quadratic: Quadratic, odds: TermOdds, present: Tensor) -> tuple[Tensor, TermEvidence, Tensor]:
     """Each absent term's log odds of entering, alone or in exchange for one that is there.
 
     Also returns every term's evidence alone, with the prior added, and whether it closes a loop.
     """
+    exchanged, alone, closes_loop = _exchanges(quadratic, odds, present)
+    return torch.cat([exchanged, alone.gain[None]]).amax(0), alone, closes_loop
+
+
+def replaceable(quadratic: Quadratic, odds: TermOdds, present: Tensor) -> Tensor:
+    """The terms that are there, first those that cost least to drop or to exchange for another."""
+    exchanged, alone, _ = _exchanges(quadratic, odds, present)
+    best = torch.cat([exchanged.masked_fill(present, -torch.inf), -alone.gain[present, None]], dim=1).amax(1)
+    return present.nonzero()[best.argsort(descending=True, stable=True), 0]
+
+
+def _exchanges(quadratic: Quadratic, odds: TermOdds, present: Tensor) -> tuple[Tensor, TermEvidence, Tensor]:
+    """The first is `[term that leaves, term that enters]`."""
     table, (prior, closes_loop) = quadratic.swept(present), (part[0] for part in odds(present[None]))
     pivot, pull, rivals = table.diagonal(), table[:, -1], present.nonzero()[:, 0]
     alone = quadratic.evidence(pivot, pull, present)
@@ -82,7 +111,7 @@ def prospects(quadratic: Quadratic, odds: TermOdds, present: Tensor) -> tuple[Te
     # Turning an edge round closes no loop.
     is_turned = odds.is_edge & odds.is_edge[rivals, None] & (odds.pair == odds.reverse[rivals, None])
     exchanged = after.gain + prior[rivals, None].where(is_turned, prior) - alone.gain[rivals, None].clamp(min=0)
-    return torch.cat([exchanged, alone.gain[None]]).amax(0), alone, closes_loop
+    return exchanged, alone, closes_loop
 
 
 def crowd_log_odds(log_factors: Tensor) -> Tensor:

@@ -85,6 +85,20 @@ class Quadratic:
         gain = (squares / variance).add_(variance.log()).mul_(0.5).sub_(self._occam).addcmul_(dip, self._has_dip)
         return TermEvidence(gain, mean, variance)
 
+    def occam_cost(self, present: Tensor) -> float:
+        """What integrating these terms over their priors takes off the log likelihood at the mode."""
+        table = self.swept(present)
+        gain, mean, variance = (part[present] for part in self.evidence(table.diagonal(), table[:, -1], present))
+        alone = (
+            mean.square() / variance / 2
+            - gain
+            + mean * (mean * self._precision[present] / 2 - self._prior_pull[present])
+        ).sum()
+        # Terms that stand in for one another are each vague alone, but not together.
+        return float(
+            alone + (torch.linalg.slogdet(self.curvature[present][:, present]).logabsdet + variance.log().sum()) / 2
+        )
+
     def solve(self, present: Tensor, random: Randomness | None = None) -> Tensor:
         """`(p, size)` on the chart, for `(p, m)` sets of terms: the modes, or with `random` a draw from each."""
         now, used = self.now, present.any(0).nonzero()[:, 0]
@@ -110,7 +124,8 @@ class Quadratic:
         mean, self._deviation = (part[optional] / unit for part in (self.slabs.mean, self.slabs.deviation))
         self._precision = self._deviation.pow(-2)
         self.curvature = self._curvature + (self._precision + ROUNDING).diag()
-        self.slope = self._slope + mean * self._precision
+        self._prior_pull = mean * self._precision
+        self.slope = self._slope + self._prior_pull
         self._has_dip, self._dip = (self.slabs.dip[optional] > 0).double(), self.slabs.dip[optional].clamp(min=1e-3)
         self._occam = self._deviation.log() + mean.square() * self._precision / 2
         self._occam += self._has_dip * log_normaliser(self._dip)

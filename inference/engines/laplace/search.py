@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 
 from biols.inference.algebra import eye
-from biols.inference.engines.laplace.flips import Start, climb, toggled
+from biols.inference.engines.laplace.flips import Start, climb, kicked, toggled
 from biols.inference.engines.laplace.indicators import TermOdds, crowd_log_odds, prospects
 from biols.inference.engines.laplace.likelihood import Likelihood
 from biols.inference.engines.laplace.observed import Observed
@@ -16,14 +16,14 @@ from biols.inference.engines.laplace.quadratic import Quadratic
 from biols.inference.engines.laplace.slabs import Setting, Slabs
 from biols.inference.engines.laplace.starts import first_guess, retreat
 from biols.inference.engines.laplace.terms import KINDS, Layout
-from biols.inference.engines.laplace.turning import suspect_edges, turn_bare
+from biols.inference.engines.laplace.turning import turn_bare
 from biols.inference.randomness import Randomness
 
 SCREENED = {"weights": 2.0, "hidden": 0.5, "off_target": 0.5, "bends": 0.5}
 """Each family's share of the candidates. An edge that the unmixing hides scores weakly alone, so edges get most."""
 WHOLE_UNMIXING = 32
 """Up to this many variables, every entry of the unmixing matrix is refitted; beyond, those near terms in question."""
-MOST_ROUNDS, MOST_NEWTON_STEPS, MOST_SUSPECTS = 8, 6, 2
+MOST_ROUNDS, MOST_SETBACKS, MOST_NEWTON_STEPS = 20, 2, 6
 SETTLED = 2.0
 """In nats: a smaller gain is left to the draws."""
 LAST_STEP = 10.0
@@ -59,16 +59,6 @@ class Search:
             log_odds.append(crowd_log_odds(log_factors[self.layout.kind[quadratic.optional] == KINDS["leak"]])[None])
         return float(torch.cat(log_odds).exp().sum())
 
-    def run(self) -> Quadratic:
-        """Returns the approximation around the best terms that it found."""
-        quadratic = self._ascend(learn=True)
-        for source, target in suspect_edges(self.layout, self.present, self.setting.edges)[:MOST_SUSPECTS]:
-            other = self._turned(source, target)
-            if other and other._evidence(other._ascend(learn=False)) > self._evidence(quadratic) + SETTLED:
-                vars(self).update(vars(other))
-                quadratic = self._ascend(learn=True)
-        return quadratic
-
     def odds(self, quadratic: Quadratic) -> TermOdds:
         return TermOdds(self.layout, quadratic.optional, self.slabs, self.setting.edges)
 
@@ -89,30 +79,43 @@ class Search:
         relative = variance / deviation.square()
         return (score.square() * variance + relative.log()) / 2, score * variance, variance
 
-    def _ascend(self, *, learn: bool) -> Quadratic:
-        """To the nearest mode. Modes can be compared unless the plates `learn` on the way."""
+    def ascend(self, *, learn: bool) -> Quadratic:
+        """To the best mode on the way up: a move that the approximation promises may turn out a loss."""
         self._refit()
-        tried = []
+        tried, learned, highest, last_rise, best = [], 0.0, -math.inf, 0, None
         for done in range(MOST_ROUNDS + 1):
-            if learn:
+            if learn:  # that changes the rows, so what it adds to the fit is no merit of the terms
+                learned -= self._fit()
                 self._settle(self.now.vector, learn=True)
+                learned += self._fit()
             quadratic = self._approximate(self._candidates(1.0), whole=True)
             self._prune(quadratic)
             tried.append(self.present)
             found, gain = self._climb(quadratic)
+            level = self.evidence(quadratic) - learned
+            if not level < highest - SETTLED:
+                best = self._copy(), quadratic
+            if level > highest + SETTLED:
+                highest, last_rise = level, done
             present = self.layout.filled(False).index_put((quadratic.optional,), found)
             is_new = gain > SETTLED and not any(map(present.equal, tried))
-            if done == MOST_ROUNDS or ((done or not learn) and not is_new):
+            if done in (MOST_ROUNDS, last_rise + MOST_SETBACKS) or ((done or not learn) and not is_new):
                 break
             self.present = present
             self._move(quadratic.solve(found[None])[0])
             self._refit()
-        return quadratic
+        assert best is not None
+        vars(self).update(vars(best[0]))
+        return best[1]
 
-    def _turned(self, source: int, target: int) -> "Search | None":
-        """A copy with this edge turned round, and without the flaws between its ends."""
+    def _copy(self) -> "Search":
         other = copy.copy(self)
-        other.plates, other.present, vector = copy.copy(self.plates), self.present.clone(), self.now.vector.clone()
+        other.plates, other.present = copy.copy(self.plates), self.present.clone()
+        return other
+
+    def turned(self, source: int, target: int) -> "Search | None":
+        """A copy with this edge turned round, and without the flaws between its ends."""
+        other, vector = self._copy(), self.now.vector.clone()
         at, there, ends = self.layout.split(vector), self.layout.split(other.present), [source, target]
         if not there["weights"][source, target]:
             return None
@@ -122,13 +125,25 @@ class Search:
         other._settle(vector)
         return other if other.now.log_density() > -math.inf else None
 
-    def _evidence(self, quadratic: Quadratic) -> float:
+    def restarted(self, edges: Tensor, hidden: Tensor) -> "Search":
+        """A copy with only these `(d, d)` edges, and with hidden causes between these pairs."""
+        other = self._copy()
+        there, weights = self.layout.split(other.present), self.now.at["weights"]
+        there["weights"] &= edges
+        there["bends"][:] = there["off_target"][:] = False
+        there["hidden"][:] = hidden | hidden.T
+        other.present &= self.slabs.allowed
+        other._settle(first_guess(other.plates, self.layout, weights * (edges | self.setting.edges.required)))
+        return other
+
+    def evidence(self, quadratic: Quadratic) -> float:
         """The log posterior of the present terms, up to what all sets share: the fit, less what each term costs."""
         present = self.present[quadratic.optional]
-        terms = prospects(quadratic, self.odds(quadratic), present)[1]
-        fit = self.now.log_density() + self.plates.counts.sum() * torch.linalg.slogdet(self.plates.unmixing).logabsdet
-        costs = (terms.mean.square() / terms.variance / 2 - terms.gain)[present].sum()
-        return float(fit / self.setting.dispersion.max() - costs)
+        return self._fit() + self.odds(quadratic).joint(present) - quadratic.occam_cost(present)
+
+    def _fit(self) -> float:
+        volume = self.plates.counts.sum() * torch.linalg.slogdet(self.plates.unmixing).logabsdet
+        return float((self.now.log_density() + volume) / self.setting.dispersion.max())
 
     def _settle(self, vector: Tensor, *, learn: bool = False) -> None:
         """Go to these parameters. The unmixing passes into the readings, and the priors are fitted anew."""
@@ -188,6 +203,7 @@ class Search:
         """The best set of terms that a few chains meet, and by how much it beats the present one."""
         odds = self.odds(quadratic)
         best = climb(quadratic, odds, Start(self.present[quadratic.optional]), self.random)
+        best = kicked(quadratic, odds, best)
         rival = self.rival(quadratic, odds) if best.level <= SETTLED else None
         self.has_rival = rival is not None
         return max(best, climb(quadratic, odds, rival, self.random), key=lambda mode: mode.level) if rival else best

@@ -1,1 +1,1 @@
-"""The papers' own posteriors: the thesis's Algorithm 4, DPM-DAG and DP-DAG. `posterior` is the entry point."""
+"""The papers' own posteriors: the thesis's Algorithm 4, DPM-DAG and DP-DAG. `engine` is the entry point."""

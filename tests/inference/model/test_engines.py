@@ -173,12 +173,32 @@ def flaw_chance(nodes, kind, present, possible):
     return flawed * some + (1 - flawed) * (present == 0)
 
 
-@pytest.mark.parametrize("kind", ["hidden", "off_target", "leak", "blur"])
+@pytest.mark.parametrize("kind", ["off_target", "leak", "blur"])
 def test_a_flaws_odds_are_the_models(model_of, term_odds, kind):
     nodes = sites(model_of(D), {f"has_{kind}": torch.tensor(1.0).double()})
     terms = [(kind, tuple(cell)) for cell in nodes[kind]["fn"].base_dist.probability.nonzero().tolist()]
     chances = np.log([flaw_chance(nodes, kind, count, len(terms)) for count in range(len(terms) + 1)])
     assert [term_odds(term, terms[:count]) for count, term in enumerate(terms)] == pytest.approx(np.diff(chances))
+
+
+def test_a_hidden_causes_odds_are_the_models(model_of, term_odds):
+    nodes, pairs = sites(model_of(D), {}), list(itertools.combinations(range(D), 2))
+    density = stats.beta(*(getattr(nodes["pair_rate"]["fn"], f"concentration{side}").item() for side in (1, 0))).pdf
+
+    def chance(present):
+        total = 0.0
+        for exposed in itertools.product([0, 1], repeat=D):
+            if all(exposed[i] and exposed[j] for i, j in present):
+                n, absent = len(present), math.comb(sum(exposed), 2) - len(present)
+                among = integrate.fixed_quad(lambda r, n, m: r**n * (1 - r) ** m * density(r), 0, 1, (n, absent), 30)
+                total += flaw_chance(nodes, "hidden", sum(exposed), D) * among[0]
+        return total
+
+    for seed in range(3):
+        order = [pairs[index] for index in np.random.default_rng(seed).permutation(len(pairs))]
+        terms, chances = [("hidden", pair) for pair in order], [chance(order[:n]) for n in range(len(order) + 1)]
+        found = [term_odds(term, terms[:count]) for count, term in enumerate(terms)]
+        assert found == pytest.approx(np.diff(np.log(chances)), abs=1e-3)
 
 
 def test_a_bends_odds_are_the_models(model_of, flawless, term_odds):

@@ -1,0 +1,56 @@
+"""Accounts of the data that lie too far apart for one Laplace approximation, and the share of each."""
+
+from collections.abc import Iterator
+from typing import NamedTuple
+
+import torch
+
+from biols.inference.engines.laplace.flips import Flips, Start
+from biols.inference.engines.laplace.quadratic import Quadratic
+from biols.inference.engines.laplace.search import SETTLED, Search
+from biols.inference.engines.laplace.turning import suspect_edges
+
+MOST_SUSPECTS = 2
+LEAST_SHARE = 0.03
+
+
+class Mode(NamedTuple):
+    search: Search
+    quadratic: Quadratic
+    share: float
+
+
+def find_modes(search: Search) -> list[Mode]:
+    """The likeliest first."""
+    quadratic = search.ascend(learn=True)
+    found, levels = [(search, quadratic)], [_log_mass(search, quadratic)]
+    for other in _other_starts(search):
+        quadratic = other.ascend(learn=False)
+        if not any(other.present.equal(earlier.present) for earlier, _ in found):
+            found.append((other, quadratic))
+            levels.append(_log_mass(other, quadratic))
+    masses = torch.tensor(levels, dtype=torch.float64).nan_to_num(-torch.inf).softmax(0)
+    shares = torch.nn.functional.normalize(masses * (masses >= LEAST_SHARE), p=1, dim=0).tolist()
+    best, *rest = sorted(
+        (Mode(*mode, share) for mode, share in zip(found, shares, strict=True)), key=lambda m: -m.share
+    )
+    if max(levels) > levels[0] + SETTLED:  # the plates were learned under a worse account
+        best = best._replace(quadratic=best.search.ascend(learn=True))
+    return [best, *(mode for mode in rest if mode.share > 0)]
+
+
+def _other_starts(search: Search) -> Iterator[Search]:
+    for source, target in suspect_edges(search.layout, search.present, search.setting.edges)[:MOST_SUSPECTS]:
+        if other := search.turned(source, target):
+            yield other
+    # Only setting its source without its target tells an edge from a hidden cause.
+    is_set, edges = search.now.is_set, search.layout.joined(search.present)
+    is_tested = is_set.T @ (1 - is_set) > 0
+    if (edges & ~is_tested).any():
+        yield search.restarted(edges & is_tested, edges & ~is_tested)
+        yield search.restarted(edges & False, edges & False)
+
+
+def _log_mass(search: Search, quadratic: Quadratic) -> float:
+    start = Start(search.present[quadratic.optional], search.evidence(quadratic))
+    return float(Flips(quadratic, search.odds(quadratic), [start], 1).look().log_mass)
