@@ -21,7 +21,7 @@ from biols.inference.outliers.sifting import Sieve
 from biols.inference.posterior.parts import Diagnostics
 from biols.inference.posterior.posterior import Posterior
 from biols.inference.randomness import Randomness
-from biols.inference.readouts.choice import observed_columns, read
+from biols.inference.readouts.choice import observed_columns, plugin_class, read
 from biols.inference.readouts.contract import Reading
 from biols.memory import explaining_memory
 from biols.prior_knowledge import Knowledge, check_prior
@@ -65,7 +65,7 @@ def fit(
             return infer(data, None, previous)[0]
         suspects = torch.tensor(previous.left_out if previous else (), dtype=torch.long, device=device)
         columns, done = observed_columns(data, settings.readout), interventions_of(data, device)
-        data, worth = prepared(data, done, columns, seed)
+        data, worth = prepared(data, done, columns, seed, keep_positive=plugin_class(settings.readout) is not None)
         sieve = Sieve(data, done, columns, suspects)
         for attempts_left in reversed(range(MOST_FITS)):
             posterior, reading = infer(sieve.kept(), None if worth is None else worth[~sieve.is_out], previous)

@@ -1,4 +1,4 @@
-"""The checks: whether the system is an ideal one. They change no probability.
+"""The checks: whether the system is an ideal one. They only report.
 
 A check fails for a flaw that the model found and allows for, or else for something that is left over.
 """

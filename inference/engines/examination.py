@@ -12,7 +12,7 @@ from biols.inference.diagnostics.findings import Instrument, describe_flaws, des
 from biols.inference.diagnostics.power import readout_power
 from biols.inference.engines.laplace.dispersion import Dispersion
 from biols.inference.engines.laplace.drawing import Drawn, draw
-from biols.inference.engines.laplace.modes import find_modes
+from biols.inference.engines.laplace.modes import Mode, find_modes
 from biols.inference.engines.laplace.observed import Observed
 from biols.inference.engines.laplace.search import Search
 from biols.inference.engines.laplace.slabs import Setting
@@ -89,7 +89,7 @@ def examine(
     if is_flawed:
         drawn, search, left = _fit_flaws(search, start, tolerance)
         flawed, chain_error = units.restore(search, drawn), drawn.error
-        if (left.effects / setting.dispersion).median() > UNSTABLE_EFFECTS:
+        if _fits_nowhere(left, setting):
             share = 0.5  # neither account fits, so their likelihoods cannot choose between them
         else:
             dispersion, power = left, power.index_put((seen,), 1 / left.effects.maximum(setting.dispersion))
@@ -105,16 +105,23 @@ def examine(
 
 def _fit_flaws(search: Search, start: Tensor, tolerance: float) -> tuple[Drawn, Search, Dispersion]:
     """The first search allows for no dispersion, or a flaw would hide behind the one that it causes."""
-    modes, setting = find_modes(search), search.setting
+    quadratic, setting = search.ascend(learn=True), search.setting
+    is_hopeless = _fits_nowhere(Dispersion.of(search.now), setting)
+    modes = [Mode(search, quadratic, 1.0)] if is_hopeless else find_modes(search, quadratic)
     dispersion = Dispersion.of(modes[0].search.now)
     inflation = dispersion.inflation.maximum(setting.dispersion)
     if (inflation / setting.dispersion).max() > NOTABLE_INFLATION:  # some of its terms may only fit what is left over
-        modes = find_modes(Search(search.plates.observed, start, setting._replace(dispersion=inflation), search.random))
+        search = Search(search.plates.observed, start, setting._replace(dispersion=inflation), search.random)
+        modes = find_modes(search, search.ascend(learn=True))
     else:
         for mode in modes:
             mode.quadratic.disperse(inflation / setting.dispersion)
     is_unstable = dispersion.effects > UNSTABLE_EFFECTS * setting.dispersion
     return draw(modes, tolerance, is_unstable & (is_unstable.double().mean() > 0.5)), modes[0].search, dispersion
+
+
+def _fits_nowhere(dispersion: Dispersion, setting: Setting) -> bool:
+    return bool((dispersion.effects / setting.dispersion).median() > UNSTABLE_EFFECTS)
 
 
 def _observed(latents: Latents, seen: Tensor, units: Units, tested: slice) -> Observed:

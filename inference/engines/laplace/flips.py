@@ -81,9 +81,9 @@ class Flips:
         self.present, self.level = self.present.index_put((chain, term), ~was_there), self.level + change[chain, term]
 
 
-def toggled(quadratic: Quadratic, odds: TermOdds, present: Tensor, crowd: Tensor) -> Start:
-    """The nearest mode with all of a `crowd` of terms if most are absent, and otherwise with none of them."""
-    flips, is_wanted = Flips(quadratic, odds, [Start(present)], 1), 2 * present[crowd].sum() < crowd.sum()
+def toggled(quadratic: Quadratic, odds: TermOdds, present: Tensor, crowd: Tensor, is_wanted: bool) -> Start:
+    """The nearest mode with all of a `crowd` of terms, or with none of them."""
+    flips = Flips(quadratic, odds, [Start(present)], 1)
     for term in (crowd & (present != is_wanted)).nonzero():
         flips.flip(term, flips.look().change)
     for _ in present:

@@ -12,6 +12,8 @@ from biols.inference.engines.laplace.turning import suspect_edges
 
 MOST_SUSPECTS = 2
 LEAST_SHARE = 0.03
+MANY_UNTESTED = 0.1
+"""With a smaller share of the edges untested, a start from no edges only comes back to the same mode, slowly."""
 
 
 class Mode(NamedTuple):
@@ -20,9 +22,8 @@ class Mode(NamedTuple):
     share: float
 
 
-def find_modes(search: Search) -> list[Mode]:
-    """The likeliest first."""
-    quadratic = search.ascend(learn=True)
+def find_modes(search: Search, quadratic: Quadratic) -> list[Mode]:
+    """From a search that has ascended to this approximation. The likeliest comes first."""
     found, levels = [(search, quadratic)], [_log_mass(search, quadratic)]
     for other in _other_starts(search):
         quadratic = other.ascend(learn=False)
@@ -48,6 +49,7 @@ def _other_starts(search: Search) -> Iterator[Search]:
     is_tested = is_set.T @ (1 - is_set) > 0
     if (edges & ~is_tested).any():
         yield search.restarted(edges & is_tested, edges & ~is_tested)
+    if (edges & ~is_tested).sum() > MANY_UNTESTED * edges.sum():
         yield search.restarted(edges & False, edges & False)
 
 

@@ -69,8 +69,10 @@ class Search:
         """
         present, terms = self.present[quadratic.optional], quadratic.optional
         leaks = (self.layout.kind[terms] == KINDS["leak"]) & (present | (self.slabs.support[terms] > 0))
-        found = toggled(quadratic, odds, present, leaks) if self.is_mixed and leaks.any() else None
-        return found if found and found.level > -NEGLIGIBLE else None
+        count, there = int(leaks.sum()) * self.is_mixed, int(present[leaks].sum())
+        far = [wanted for wanted, flips in ((True, count - there), (False, there)) if 4 * flips >= count > 0]
+        found = [toggled(quadratic, odds, present, leaks, wanted) for wanted in far]
+        return max((mode for mode in found if mode.level > -NEGLIGIBLE), key=lambda mode: mode.level, default=None)
 
     def screen(self, name: str) -> tuple[Tensor, Tensor, Tensor]:
         """A matrix family's log Bayes factors, estimates and variances, each as if all other parameters were known."""
@@ -203,10 +205,11 @@ class Search:
         """The best set of terms that a few chains meet, and by how much it beats the present one."""
         odds = self.odds(quadratic)
         best = climb(quadratic, odds, Start(self.present[quadratic.optional]), self.random)
-        best = kicked(quadratic, odds, best)
         rival = self.rival(quadratic, odds) if best.level <= SETTLED else None
         self.has_rival = rival is not None
-        return max(best, climb(quadratic, odds, rival, self.random), key=lambda mode: mode.level) if rival else best
+        if rival:
+            best = max(best, climb(quadratic, odds, rival, self.random), key=lambda mode: mode.level)
+        return best if best.level > SETTLED else kicked(quadratic, odds, best)
 
     def _refit(self) -> None:
         for _ in range(MOST_NEWTON_STEPS):

@@ -248,3 +248,8 @@ def test_features_that_change_their_shape_or_are_too_many_are_refused(monkeypatc
     monkeypatch.setattr(calling, "MAX_NUMBERS", 1000)
     with pytest.raises(InputError, match="20 features a row: over 1,000 in all"):
         check_readout(broken())
+
+
+def test_gaps_in_positive_columns_are_not_filled_with_negative_values(file, data):
+    x = np.where(np.random.default_rng(0).random(data.x.shape) < 0.05, np.nan, data.x**3)
+    assert fitted(replace(data, x=x), f"{file}:Logged").identified.all()
