@@ -66,7 +66,7 @@ def fit(
         suspects = torch.tensor(previous.left_out if previous else (), dtype=torch.long, device=device)
         columns, done = observed_columns(data, settings.readout), interventions_of(data, device)
         data, worth = prepared(data, done, columns, seed, keep_positive=plugin_class(settings.readout) is not None)
-        sieve = Sieve(data, done, columns, suspects)
+        sieve = Sieve(data, done, columns, suspects, sound_rows(previous and previous.warm_start, len(data)))
         for attempts_left in reversed(range(MOST_FITS)):
             posterior, reading = infer(sieve.kept(), None if worth is None else worth[~sieve.is_out], previous)
             assert reading is not None

@@ -29,7 +29,7 @@ NOTABLE_NOISE = 0.9
 """Noise in the reading is modelled once it would cost a tenth of some variable's evidence."""
 NOTABLE_DISPERSION = 1.25
 NOTABLE_INFLATION = 3.0
-MANY_ROWS, RECENT_ROWS, FEW_NEW = 1000, 4096, 1 / 8
+MANY_ROWS, MOST_NEW, FEW_NEW = 1000, 4096, 1 / 8
 
 
 class Examination(NamedTuple):
@@ -48,7 +48,7 @@ class Examination(NamedTuple):
 def sound_rows(start: object, rows: int) -> int:
     """How many of the `rows` showed no flaw together before; 0 unless they are many, and few have come since."""
     passed = int(start.sound_rows) if isinstance(start, Chains) else 0
-    return passed if passed > MANY_ROWS and 0 <= rows - passed <= min(FEW_NEW * passed, RECENT_ROWS) else 0
+    return passed if passed > MANY_ROWS and 0 <= rows - passed <= min(FEW_NEW * passed, MOST_NEW) else 0
 
 
 def examine(
@@ -82,8 +82,9 @@ def examine(
         is_noisy = not is_trained and bool(kept.min() < NOTABLE_NOISE)
         return search, dispersion, is_noisy or is_dispersed or max(chances) > 0.5 or search.flaw_odds() > NOTABLE_ODDS
 
-    search, dispersion, is_flawed = first_look(slice(-RECENT_ROWS if passed else 0, None))
-    if is_flawed and passed and rows > RECENT_ROWS:
+    skipped = max(passed - MANY_ROWS, 0)
+    search, dispersion, is_flawed = first_look(slice(skipped, None))
+    if is_flawed and skipped:
         search, dispersion, is_flawed = first_look(slice(None))
     flawed, share, chain_error, findings = None, 1.0, 0.0, []
     if is_flawed:

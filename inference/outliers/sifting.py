@@ -26,8 +26,13 @@ from biols.interventions import Interventions
 
 
 class Sieve:
-    def __init__(self, data: Dataset, done: Interventions[Tensor], columns: list[int] | None, suspects: Tensor) -> None:
-        """`columns` are the variables' own, if they are observed directly. An earlier fit left `suspects` out."""
+    def __init__(
+        self, data: Dataset, done: Interventions[Tensor], columns: list[int] | None, suspects: Tensor, judged: int
+    ) -> None:
+        """`columns` are the variables' own, if they are observed directly.
+
+        An earlier fit left `suspects` out, and found the others of the first `judged` rows sound.
+        """
         x, self.experiment = (as_tensor(part, suspects.device) for part in (data.x, numbered(data.experiment)))
         x = x.flatten(1) if columns is None else x.flatten(1)[:, columns]
         scores, self.misfit, is_far = screen(x, done, self.experiment)
@@ -37,7 +42,9 @@ class Sieve:
         """`(n, d)`: the probability that a variable left alone is an outlier, given its causes."""
         self.is_cleared = torch.zeros_like(is_far)
         """Judged sound by a fit without it. That is the fairer test, so the verdict stands."""
-        self.is_out = (is_far | (self._probability() > 0.5)).index_fill(0, suspects[suspects < len(x)], True)
+        self.is_out = is_far | (self._probability() > 0.5)
+        self.is_out[:judged] = self.misfit[:judged] > 0.5
+        self.is_out[suspects[suspects < len(x)]] = True
         self.zeros = left_alone.any(0).cpu().numpy()
         self.steady: list[int] = []
         if data.x.ndim == 2 and columns is None:
