@@ -22,7 +22,7 @@ from biols.inference.posterior.parts import Diagnostics
 from biols.inference.posterior.posterior import Posterior
 from biols.inference.randomness import Randomness
 from biols.inference.readouts.choice import observed_columns, plugin_class, read
-from biols.inference.readouts.contract import Reading
+from biols.inference.readouts.contract import Reading, ReadoutData
 from biols.memory import explaining_memory
 from biols.prior_knowledge import Knowledge, check_prior
 from biols.settings import PosteriorSettings, PriorSettings
@@ -53,22 +53,26 @@ def fit(
         knowledge = with_earlier(knowledge, data.names, earlier.names, earlier.edge_probabilities())
     engine, previous = _engine(settings, prior, knowledge, _moved(earlier, device)), _moved(previous, device)
 
-    def infer(rows: Dataset, worth: Tensor | None, start: Posterior | None) -> tuple[Posterior, Reading | None]:
+    def infer(
+        rows: Dataset, is_kept: Tensor | None, worth: Tensor | None, start: Posterior | None
+    ) -> tuple[Posterior, Reading | None]:
         readout = start.readout.base if start and start.readout else None
-        settled = sound_rows(start and start.warm_start, len(rows)) > 0
-        reading = read(rows, settings.readout, readout, seed, device, settled=settled) if len(rows) else None
-        problem = Problem.of(rows, reading, limits, device, worth)
+        settled, told = sound_rows(start and start.warm_start, len(rows)) > 0, ReadoutData(rows, seed, device, is_kept)
+        reading = read(told, settings.readout, readout, settled=settled) if len(rows) else None
+        problem = Problem.of(
+            rows, reading, limits, device, worth if worth is None or is_kept is None else worth[is_kept]
+        )
         return engine(problem, GraphPrior(knowledge, prior, Randomness(seed, device)), start), reading
 
     with threads_for(len(data.names), data.x.size), torch.no_grad():
         if not len(data):
-            return infer(data, None, previous)[0]
+            return infer(data, None, None, previous)[0]
         suspects = torch.tensor(previous.left_out if previous else (), dtype=torch.long, device=device)
         columns, done = observed_columns(data, settings.readout), interventions_of(data, device)
         data, worth = prepared(data, done, columns, seed, keep_positive=plugin_class(settings.readout) is not None)
         sieve = Sieve(data, done, columns, suspects, sound_rows(previous and previous.warm_start, len(data)))
         for attempts_left in reversed(range(MOST_FITS)):
-            posterior, reading = infer(sieve.kept(), None if worth is None else worth[~sieve.is_out], previous)
+            posterior, reading = infer(sieve.kept(), ~sieve.is_out if sieve.is_out.any() else None, worth, previous)
             assert reading is not None
             if not sieve.judge(posterior, reading) or not attempts_left:
                 break

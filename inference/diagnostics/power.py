@@ -15,12 +15,13 @@ SYSTEMATIC_OVERLAP = 0.15
 
 
 def readout_power(
-    rows: Tensor, weights: Tensor, noise: Tensor, random_error: Tensor, systematic_error: Tensor
+    rows: Tensor, weights: Tensor, noise: Tensor, random_error: Tensor, systematic_error: Tensor, overlap: float
 ) -> Tensor:
     """`(d,)`, from each child's rows, the `[source, target]` weights, and the variables' root mean square errors.
 
     A child's residual carries its own error and its parents'. Error that is independent from row to row correlates
-    with another variable only through that variable's own error, so it enters twice.
+    with another variable only through that variable's own error, so it enters twice. Systematic error correlates by
+    `overlap`.
     """
 
     def in_residual(error: Tensor) -> Tensor:
@@ -29,4 +30,4 @@ def readout_power(
     blur = (random_error / noise).clamp(max=1.0)
     related = (weights != 0) | (weights != 0).T | eye(len(noise), noise).bool()
     from_random = 0.5 * in_residual(random_error) * (related * blur).amax(1)
-    return 1 / (1 + rows * torch.hypot(from_random, SYSTEMATIC_OVERLAP * in_residual(systematic_error)).square())
+    return 1 / (1 + rows * torch.hypot(from_random, overlap * in_residual(systematic_error)).square())

@@ -1,6 +1,7 @@
 """Holding a fit without flaws against every flaw, and fitting them where the data shows one."""
 
 import math
+from functools import partial
 from typing import NamedTuple
 
 import torch
@@ -9,7 +10,7 @@ from torch import Tensor
 from biols.findings import Check, Finding
 from biols.inference.diagnostics.checks import UNSTABLE_EFFECTS, Symptoms, all_identified, run_checks
 from biols.inference.diagnostics.findings import Instrument, describe_flaws, describe_instrument
-from biols.inference.diagnostics.power import readout_power
+from biols.inference.diagnostics.power import SYSTEMATIC_OVERLAP, readout_power
 from biols.inference.engines.laplace.dispersion import Dispersion
 from biols.inference.engines.laplace.drawing import Drawn, draw
 from biols.inference.engines.laplace.modes import Mode, find_modes
@@ -60,7 +61,8 @@ def examine(
         return Examination([], [], torch.ones_like(noise))
     is_trained = problem.reading.error is not None
     blur = latents.noise.diagonal().clamp(min=0).sqrt()
-    kept = readout_power(problem.statistics.free.freedom, weights, noise, blur, latents.systematic_error)
+    power_at = partial(readout_power, problem.statistics.free.freedom, weights, noise, blur, latents.systematic_error)
+    kept = power_at(SYSTEMATIC_OVERLAP)
     power, identified = kept if is_trained else torch.ones_like(kept), all_identified(problem.names, visible)
     if visible.sum() < 2 or (problem.statistics.free.rows * visible).max() < FEWEST_ROWS:
         return Examination([identified], [], power)
@@ -72,13 +74,15 @@ def examine(
     start = weights[seen][:, seen] * units.scale[:, None] / units.scale
     error = latents.systematic_error[seen] / units.scale
     setting = Setting(prior.edge_odds(seen, start != 0), error, 1 / power[seen])
+    # Flaws come in so many shapes that one will match a decoder's error, so a flaw must explain more than all of it.
+    wary = setting._replace(dispersion=1 / power_at(1.0)[seen]) if is_trained else setting
 
     def first_look(tested: slice) -> tuple[Search, Dispersion, bool]:
-        search = Search(_observed(latents, seen, units, tested), start, setting, prior.random)
+        search = Search(_observed(latents, seen, units, tested), start, wary, prior.random)
         plates, dispersion = search.plates, Dispersion.of(search.now)
         chances = plates.contrast_chances[1:].tolist()  # the collapsed sampler has offsets of its own
         chances += [] if is_trained else [plates.gain_chance, plates.tail_chance]  # a decoder's errors feign both
-        is_dispersed = bool((dispersion.effects > NOTABLE_DISPERSION * setting.dispersion).any())
+        is_dispersed = bool((dispersion.effects > NOTABLE_DISPERSION * wary.dispersion).any())
         is_noisy = not is_trained and bool(kept.min() < NOTABLE_NOISE)
         return search, dispersion, is_noisy or is_dispersed or max(chances) > 0.5 or search.flaw_odds() > NOTABLE_ODDS
 
@@ -86,18 +90,18 @@ def examine(
     search, dispersion, is_flawed = first_look(slice(skipped, None))
     if is_flawed and skipped:
         search, dispersion, is_flawed = first_look(slice(None))
-    flawed, share, chain_error, findings = None, 1.0, 0.0, []
+    flawed, share, chain_error, findings, slip = None, 1.0, 0.0, [], _slip(search)
     if is_flawed:
+        search.setting = setting
         drawn, search, left = _fit_flaws(search, start, tolerance)
         flawed, chain_error = units.restore(search, drawn), drawn.error
         if _fits_nowhere(left, setting):
             share = 0.5  # neither account fits, so their likelihoods cannot choose between them
         else:
             dispersion, power = left, power.index_put((seen,), 1 / left.effects.maximum(setting.dispersion))
+            slip = _slip(search)
             findings = describe_flaws(names, flawed.draws, problem.found.scale_known[seen], bool(visible.all()))
-    findings += describe_instrument(_instrument(search, is_flawed))
-    at, variance = search.now.at, search.slabs.variance
-    slip = ((at["actuator"] - error.square()) / variance).clamp(min=0).sqrt() * (search.slabs.known >= FEWEST_ROWS)
+    findings += describe_instrument(_instrument(search, is_flawed, is_trained))
     symptoms = Symptoms(names, slip, dispersion.effects / setting.dispersion, dispersion.noise / setting.dispersion)
     checks = [identified, *run_checks(symptoms, findings)]
     is_sound = not is_flawed and all(check.passed for check in checks)
@@ -121,6 +125,12 @@ def _fit_flaws(search: Search, start: Tensor, tolerance: float) -> tuple[Drawn, 
     return draw(modes, tolerance, is_unstable & (is_unstable.double().mean() > 0.5)), modes[0].search, dispersion
 
 
+def _slip(search: Search) -> Tensor:
+    """`(d,)`: a set variable's scatter beyond the readout's error, over its natural noise."""
+    excess = search.now.at["actuator"] - search.setting.reading_error.square()
+    return (excess / search.slabs.variance).clamp(min=0).sqrt() * (search.slabs.known >= FEWEST_ROWS)
+
+
 def _fits_nowhere(dispersion: Dispersion, setting: Setting) -> bool:
     return bool((dispersion.effects / setting.dispersion).median() > UNSTABLE_EFFECTS)
 
@@ -141,17 +151,18 @@ def _observed(latents: Latents, seen: Tensor, units: Units, tested: slice) -> Ob
     )
 
 
-def _instrument(search: Search, is_fitted: bool) -> Instrument:
+def _instrument(search: Search, is_fitted: bool, is_trained: bool) -> Instrument:
+    """A decoder's errors feign offsets, gains and heavy tails, so behind one these are fitted but not claimed."""
     plates = search.plates
     offsets, *others = (
         chance * (is_fitted or not index) for index, chance in enumerate(plates.contrast_chances.tolist())
     )
     gains = plates.log_gain[plates.observed.experiment].exp()
     return Instrument(
-        offsets=offsets,
+        offsets=offsets * (not is_trained),
         drift=1 - math.prod(1 - chance for chance in others[:TRENDS]),
-        gain=plates.gain_chance * is_fitted,
+        gain=plates.gain_chance * (is_fitted and not is_trained),
         gain_range=(float(gains.min()), float(gains.max())),
-        heavy_tails=plates.tail_chance * is_fitted,
+        heavy_tails=plates.tail_chance * (is_fitted and not is_trained),
         tails=plates.tails,
     )

@@ -2,8 +2,6 @@
 
 import math
 
-import torch
-
 from biols.dataset import Dataset
 from biols.errors import InputError
 from biols.inference.readouts.contract import Reading, Readout, ReadoutData
@@ -18,11 +16,9 @@ BUILT_IN: dict[str, type[Readout]] = {
 }
 
 
-def read(
-    data: Dataset, kind: str, previous: Readout | None, seed: int, device: torch.device, *, settled: bool
-) -> Reading:
+def read(rows: ReadoutData, kind: str, previous: Readout | None, *, settled: bool) -> Reading:
     """`settled` says that `previous` passed the checks on nearly all of these rows, so that a linear one can stay."""
-    rows = ReadoutData(data, seed, device)
+    data = rows.rows
     if (plugin := plugin_class(kind)) is not None:
         return PluginReadout.fit(rows, plugin, kind)
     if (columns := observed_columns(data, kind)) is not None:

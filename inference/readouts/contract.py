@@ -1,7 +1,7 @@
 """What every readout offers: a map from what is seen to features that are linear in the latents, and one back."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
 
@@ -79,6 +79,22 @@ class ReadoutData:
     rows: Dataset
     seed: int
     device: torch.device
+    is_kept: Tensor | None = None
+    """For each row that was told, whether it is among the `rows`; None if all are."""
+
+    def in_place(self) -> "ReadoutData":
+        """With a neighbour standing in for each row left out, for a readout that knows its rows by their index."""
+        if self.is_kept is None:
+            return self
+        stand_ins = (self.is_kept.cumsum(0) - 1).clamp(min=0)
+        return ReadoutData(self.rows.take(stand_ins.cpu().numpy()), self.seed, self.device)
+
+    def without_stand_ins(self, reading: "Reading") -> "Reading":
+        """From a reading of the rows `in_place`."""
+        if self.is_kept is None:
+            return reading
+        weights = None if reading.weights is None else reading.weights[self.is_kept]
+        return replace(reading, features=reading.features[self.is_kept], weights=weights)
 
     @cached_property
     def x(self) -> Tensor:

@@ -26,7 +26,8 @@ RATE, DECAY, FEW_ROWS = 0.02, 0.016, 2000
 POLISH = 0.3
 """Steps on all rows, as a share of those on the core."""
 WARM_SHARES = (1 / 50, 1 / 16)
-"""A warm round takes the new rows' share of the cold steps, within these bounds."""
+"""A warm round takes the new rows' share of the cold steps, within these bounds, and shortens them alike."""
+WARM_PACE = 0.4
 WIDTH = 160
 STRAIGHT_STEPS = 100
 
@@ -65,7 +66,7 @@ def train_afresh(
         trainer.imitate(core, 0, RATE)
     trainer.fit_scm(core, trainer.z[core])
     steps = _cold_steps(len(core), d) if curved else STRAIGHT_STEPS
-    trainer.train(core, _descent(trainer, steps, len(core), cold=True))
+    trainer.train(core, _descent(trainer, steps, len(core), 1.0, cold=True))
     readout.known, readout.actuator = trainer.z[core], trainer.actuator
     readout.guided.fill_(curved and needs_guidance(readout, trainer, core))
     readout.known = trainer.z[:0]
@@ -88,28 +89,33 @@ def train_further(
     trainer.fit_scm(earlier, z[earlier])
     share = min(max(1 - len(readout.known) / len(x), WARM_SHARES[0]), WARM_SHARES[1])
     steps = math.ceil(share * (_cold_steps(len(x), z.shape[1]) if readout.curved else STRAIGHT_STEPS))
-    _polish(readout, trainer, steps)
+    if len(x) > len(readout.known):  # a changed verdict on a few rows is no reason to disturb the decoder
+        _polish(readout, trainer, steps, pace=share / WARM_SHARES[1])
     return finish(readout, trainer, x)
 
 
-def _polish(readout: NeuralReadout, trainer: Trainer, steps: int) -> None:
+def _polish(readout: NeuralReadout, trainer: Trainer, steps: int, pace: float = 1.0) -> None:
     """Train on the rows that `readout` has not read yet, whose latents are only guesses, and a sample of the rest."""
     is_usable = ~held_out(len(trainer.z), trainer.z.device) & (counted(trainer.done) | ~readout.guided)
     usable, first_new = is_usable.nonzero()[:, 0], len(readout.known)
-    is_new = usable >= first_new
+    is_new, is_guess = usable >= first_new, torch.ones_like(is_usable)
+    # An earlier row's latents no longer fit if it was left out then, or is now.
+    is_guess[:first_new] = (trainer.z[:first_new] != readout.known.clamp(readout.low, readout.high)).any(1)
     size = min(MOST_TRAINING_ROWS, 48 * steps + (1024 if first_new else 4096))
     ranking = trainer.random.uniform(len(usable)) - is_new * float(is_new.sum() < size / 2)
     pool = usable[ranking.argsort()[:size]]
-    trainer.settle(pool[pool >= first_new], INVERSION_STEPS)
-    trainer.train(pool, _descent(trainer, steps, len(pool), cold=False))
+    trainer.settle(pool[is_guess[pool]], INVERSION_STEPS)
+    # The decay stands for a prior, so it follows all the rows that the decoder has learned from, not this sample.
+    learned_from = min(len(usable), MOST_TRAINING_ROWS) if first_new else len(pool)
+    trainer.train(pool, _descent(trainer, steps, learned_from, pace * WARM_PACE, cold=False))
 
 
 def _cold_steps(rows: int, d: int) -> int:
     return int(min(1500, 300 * d**0.5) * min(1.0, rows / 1000) ** 0.5)
 
 
-def _descent(trainer: Trainer, steps: int, rows: int, *, cold: bool) -> Descent:
-    scarcity, pace = min(1.0, FEW_ROWS / rows), 1.0 if cold else 0.4
+def _descent(trainer: Trainer, steps: int, rows: int, pace: float, *, cold: bool) -> Descent:
+    scarcity = min(1.0, FEW_ROWS / rows)
     if not trainer.decoder.width:  # it starts from least squares, and has little way to go
         return Descent(steps, pace * RATE / 20, 0.0, cold)
     return Descent(steps, pace * RATE * scarcity**0.5, pace * DECAY * scarcity**2, cold)

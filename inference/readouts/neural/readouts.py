@@ -17,8 +17,6 @@ GROWTH = 2
 """Once the rows have grown by this factor, the readout is chosen and trained afresh, and so forgets early mistakes."""
 SCARCE_ROWS, SCARCE_GROWTH = 500, 1.25
 """A curved decoder that began on few rows has the worst mistakes, and a few more steps do not undo them."""
-KEPT_ROWS = 0.9
-"""Leaving a few outliers out is no reason to train afresh."""
 
 
 class MlpReadout(NeuralReadout):
@@ -39,24 +37,27 @@ class MlpReadout(NeuralReadout):
         from biols.inference.readouts.neural.fitting import train_afresh
         from biols.inference.readouts.neural.measuring import take_reading
 
-        random = Randomness(data.seed, data.device)
-        return take_reading(*train_afresh(cls, data.x, supervision, needs.curved, rank, random))
+        rows, random = data.in_place(), Randomness(data.seed, data.device)
+        trained = train_afresh(cls, rows.x, Supervision.of(rows.done), needs.curved, rank, random)
+        return data.without_stand_ins(take_reading(*trained))
 
     def refit(self, data: ReadoutData, *, settled: bool) -> Reading | None:
         """Train a copy a little further, unless too much has changed."""
-        supervision = Supervision.of(data.done)
+        rows = data.in_place()
+        supervision = Supervision.of(rows.done)
         growth = SCARCE_GROWTH if self.curved and self.first_rows < SCARCE_ROWS else GROWTH
         if (
             self.shape != data.shape
             or self.labelled.tolist() != supervision.usable.tolist()
             or self.ranged.tolist() != supervision.ranged.tolist()
-            or not KEPT_ROWS * len(self.known) <= len(data.x) < growth * self.first_rows
+            or not len(self.known) <= len(rows.x) < growth * self.first_rows
         ):
             return None
         from biols.inference.readouts.neural.fitting import train_further
         from biols.inference.readouts.neural.measuring import take_reading
 
-        return take_reading(*train_further(self, data.x, supervision, Randomness(data.seed, data.device)))
+        trained = train_further(self, rows.x, supervision, Randomness(data.seed, data.device))
+        return data.without_stand_ins(take_reading(*trained))
 
 
 class ConvReadout(MlpReadout):

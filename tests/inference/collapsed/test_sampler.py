@@ -22,6 +22,7 @@ from biols.inference.model.graphs import GraphPrior
 from biols.inference.model.orders import redraw_order
 from biols.inference.randomness import Randomness
 from biols.inference.readouts.choice import read
+from biols.inference.readouts.contract import ReadoutData
 from biols.prior_knowledge import check_prior
 from biols.settings import PriorSettings
 
@@ -142,7 +143,7 @@ def test_encoder_draws_match_importance_sampling(monkeypatch, with_edge):
     values[:10, 0], values[10:20, 1] = 3 * rng.standard_normal((2, 10))
     z = np.where(np.isnan(values), rng.standard_normal((40, 2)), values + 0.7 * rng.standard_normal((40, 2)))
     data = Dataset.of(z @ [[1.0, 0.5], [-0.3, 2.0]], values)
-    problem = Problem.of(data, read(data, "linear", None, 0, CPU, settled=False), None, CPU)
+    problem = Problem.of(data, read(ReadoutData(data, 0, CPU), "linear", None, settled=False), None, CPU)
     chains, scatter = 3000, problem.statistics.free.scatter(torch.zeros(2).double())
     learned = unmixing.LearnedUnmixing(problem.statistics, problem.found, chains, Randomness(0, CPU))
     weights, ones = torch.zeros(chains, 2, 2).double(), torch.ones(chains, 2).double()
@@ -193,7 +194,7 @@ def test_a_step_never_makes_the_host_wait_for_the_device(world, play, no_waiting
         pytest.skip("needs CUDA")
     plan = [([0], 100, 0), *(([j], 20, 8) for j in range(1, 12)), ([], 3000, 0)]
     data, device, settings = play(world(nodes=12, degree=3), plan), torch.device(device), PriorSettings(**prior)
-    reading = read(data, "linear", None, 0, device, settled=False)
+    reading = read(ReadoutData(data, 0, device), "linear", None, settled=False)
     problem, random = Problem.of(data, reading, None, device), Randomness(0, device)
     learned = unmixing.LearnedUnmixing(problem.statistics, problem.found, 8, random)
     graph_prior = GraphPrior(check_prior(settings, data.names), settings, random)

@@ -7,13 +7,14 @@ import pytest
 import torch
 
 from biols.inference.readouts.choice import read
+from biols.inference.readouts.contract import ReadoutData
 from biols.inference.readouts.storage import describe_readout, restore_readout
 
 CPU = torch.device("cpu")
 
 
 def read_linearly(data):
-    return read(data, "linear", None, 0, CPU, settled=False)
+    return read(ReadoutData(data, 0, CPU), "linear", None, settled=False)
 
 
 def unspanned(world, reading):
@@ -117,5 +118,5 @@ def test_a_stored_readout_states_the_same_noise(plates):
     data = plates(offsets=0.5).data
     first = read_linearly(data)
     restored = restore_readout(describe_readout(first.readout), first.readout.state_dict(), CPU)
-    again = read(data, "linear", restored, 0, CPU, settled=True)
+    again = read(ReadoutData(data, 0, CPU), "linear", restored, settled=True)
     assert again.readout is restored and torch.equal(again.noise, first.noise)

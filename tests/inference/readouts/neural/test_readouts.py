@@ -42,7 +42,7 @@ def errors(posterior, environment):
 
 
 def needs(data):
-    linear = read(data, "linear", None, 0, CPU, settled=False)
+    linear = read(ReadoutData(data, 0, CPU), "linear", None, settled=False)
     return assess(linear, interventions_of(data, CPU), torch.tensor(numbered(data.experiment)), expects_curves=False)
 
 
@@ -97,6 +97,28 @@ def test_a_warm_round_takes_few_steps_and_is_the_same_after_reloading(vectors, m
     assert warm.to_bytes() == resumed.to_bytes()
     assert vectors.earlier.to_bytes() == stored and torch.equal(torch.get_rng_state(), global_state)
     assert errors(warm, vectors.environment) < 0.5
+
+
+def test_a_row_left_out_does_not_shift_the_rows_that_the_decoder_knows(vectors):
+    x = vectors.data.x.copy()
+    x[3] = 9999
+    posterior = fit(replace(vectors.data, x=x), previous=vectors.earlier)
+    assert 3 in posterior.left_out and posterior.readout.first_rows == vectors.earlier.readout.first_rows
+    before = vectors.earlier.readout.known[4:]
+    assert (posterior.readout.known[4:][: len(before)] - before).abs().median() < 0.05
+    assert errors(posterior, vectors.environment) < 0.5
+
+
+def test_few_new_rows_among_many_hardly_move_the_decoder(vectors, monkeypatch):
+    descents = []
+    monkeypatch.setattr(fitting.Trainer, "train", lambda trainer, pool, descent: descents.append(descent))
+    for copies in (1, 6):
+        data, readout = Dataset.concatenate([vectors.data] * copies), copy.deepcopy(vectors.earlier.readout)
+        readout.known = readout.known.repeat(2 * copies, 1)[: len(data) - 120]
+        supervision = Supervision.of(interventions_of(data, CPU))
+        fitting.train_further(readout, torch.tensor(data.x), supervision, Randomness(0, CPU))
+    few, many = descents
+    assert many.rate < few.rate / 2 and many.decay < few.decay / 10
 
 
 def test_reading_does_not_change_a_readout(vectors):
@@ -171,7 +193,7 @@ def test_held_out_rows_tell_curved_readouts_from_straight_ones(kind, settings, c
 def test_curved_spare_sensors_leave_a_readout_linear():
     _, data = simulate("linear", nodes=4, sets=20, readout_size=6)
     data = replace(data, x=np.c_[data.x, np.abs(data.x[:, :3])])
-    features = read(data, "linear", None, 0, CPU, settled=False).features
+    features = read(ReadoutData(data, 0, CPU), "linear", None, settled=False).features
     assert curvature(features, 4, torch.zeros(len(data), dtype=int)) > CURVED
     assert not any(needs(data))
 
