@@ -1,5 +1,7 @@
 """Taking the effects of the covariates that the user names out of the readout."""
 
+from typing import NamedTuple
+
 import torch
 from torch import Tensor
 
@@ -11,7 +13,7 @@ PROBES = 64
 """Columns on which stray rows and the size of the effects are judged."""
 FAR = 9.0
 """A row is stray if its squared distance from the fit is this many times the usual one."""
-REWEIGHTINGS = 4
+REWEIGHTINGS, FEWEST_ALIKE = 4, 12
 NUMBERS_AT_ONCE = 2**21
 
 
@@ -24,8 +26,10 @@ def without_effects(x: Tensor, covariates: Tensor, done: Interventions[Tensor]) 
     """The finite readout `x`, less the fitted effects of `(n, q)` covariates, which are 0 on average.
 
     They are regressed together with the set values and the targets, so only what varies apart from a treatment tells
-    their size. A Gaussian prior, whose variance is learned, leaves alone what the rows cannot tell. Pictures keep
-    their dtype, and so are rounded and clipped if it is an integer one.
+    their size. A Gaussian prior, whose variance is learned, leaves alone what the rows cannot tell.
+
+    A covariate that acts through a variable stops where that is set, so each set of targets then gets a regression of
+    its own. Pictures keep their dtype, and so are rounded and clipped if it is an integer one.
     """
     if not covariates.numel():
         return x
@@ -38,19 +42,42 @@ def without_effects(x: Tensor, covariates: Tensor, done: Interventions[Tensor]) 
         return x
     covariates = covariates - covariates[is_sound].mean(0)
     covariates = covariates / _sizes(covariates[is_sound])
-    estimator = _estimator(probes[is_sound], covariates[is_sound], treatments[is_sound])
-    estimator = covariates.new_zeros(covariates.shape).index_put_((is_sound,), estimator.T).T
+    effects = []
+    for rows in [torch.arange(len(x), device=x.device), *_alike_rows(done.targets, is_sound)]:
+        fitted = rows[is_sound[rows]]
+        estimator = _estimator(probes[fitted], covariates[fitted], treatments[fitted])
+        effects.append(_Effects(rows, fitted, covariates[rows], estimator))
+        effects[-1].remove_(probes)
 
     result = torch.empty_like(flat, dtype=torch.float64 if x.dim() == 2 else x.dtype)
     width = max(NUMBERS_AT_ONCE // len(x), 1)
     for part, into in zip(flat.split(width, dim=1), result.split(width, dim=1), strict=True):
-        part = part.double()
-        # Centring keeps a constant column exactly constant.
-        part = part - covariates @ (estimator @ (part - part[is_sound][0]))
+        part = part.to(torch.float64, copy=True)
+        for effect in effects:
+            effect.remove_(part)
         if not into.is_floating_point():
             part = part.round_().clamp_(torch.iinfo(into.dtype).min, torch.iinfo(into.dtype).max)
         into.copy_(part)
     return result.view(x.shape)
+
+
+class _Effects(NamedTuple):
+    rows: Tensor
+    fitted: Tensor
+    covariates: Tensor
+    estimator: Tensor
+
+    def remove_(self, columns: Tensor) -> None:
+        sound = columns[self.fitted]
+        # Centring keeps a constant column exactly constant.
+        columns[self.rows] -= self.covariates @ (self.estimator @ (sound - sound[0]))
+
+
+def _alike_rows(targets: Tensor, is_sound: Tensor) -> list[Tensor]:
+    """The rows of each set of targets that has enough of them."""
+    group = targets.to(torch.uint8).unique(dim=0, return_inverse=True)[1]
+    groups = group.argsort(stable=True).split(group.bincount().tolist())
+    return [rows for rows in groups if len(rows) < len(group) and is_sound[rows].sum() >= FEWEST_ALIKE]
 
 
 def _sizes(columns: Tensor) -> Tensor:

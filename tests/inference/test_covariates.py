@@ -53,3 +53,15 @@ def test_pictures_keep_their_dtype(rows):
     found = adjust(pictures, covariates, values)
     assert (found.dtype, found.shape) == (pictures.dtype, pictures.shape)
     assert np.std((found.reshape(ROWS, 12) - 30_000.0) / 100 - clean) < 0.03
+
+
+def test_a_covariate_that_acts_through_a_variable_is_not_taken_out_where_that_is_set(rows):
+    _, covariates, values, _ = rows
+    rng, covariate = np.random.default_rng(2), covariates[:, :1] - np.nan_to_num(values)
+    loadings, is_set = rng.normal(size=12), ~np.isnan(values[:, 0])
+    z = np.where(np.isnan(values), 2 * covariate + rng.normal(size=(ROWS, 1)), values)
+    read = (
+        adjust(z * loadings + 0.01 * rng.normal(size=(ROWS, 12)), covariate, values) @ loadings / (loadings @ loadings)
+    )
+    assert np.abs(read - values[:, 0])[is_set].max() < 0.05
+    assert abs(np.corrcoef(read[~is_set], covariate[~is_set, 0])[0, 1]) < 0.05
