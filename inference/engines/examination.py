@@ -25,10 +25,11 @@ from biols.inference.posterior.parts import Chains
 
 FEWEST_ROWS = 30
 """With fewer rows left alone, the prior's doubt about the graph dwarfs any flaw's."""
-NOTABLE_ODDS = 0.25
+NOTABLE, STRONG = (0.25, 1.25), (20.0, 3.0)
+"""The odds of a flaw, and the dispersion, that call for a search; and those that the latest rows alone must show,
+since they leave open flaws that the earlier ones have ruled out."""
 NOTABLE_NOISE = 0.9
 """Noise in the reading is modelled once it would cost a tenth of some variable's evidence."""
-NOTABLE_DISPERSION = 1.25
 NOTABLE_INFLATION = 3.0
 MANY_ROWS, MOST_NEW, FEW_NEW = 1000, 4096, 1 / 8
 
@@ -77,19 +78,20 @@ def examine(
     # Flaws come in so many shapes that one will match a decoder's error, so a flaw must explain more than all of it.
     wary = setting._replace(dispersion=1 / power_at(1.0)[seen]) if is_trained else setting
 
-    def first_look(tested: slice) -> tuple[Search, Dispersion, bool]:
-        search = Search(_observed(latents, seen, units, tested), start, wary, prior.random)
+    def first_look(skipped: int) -> tuple[Search, Dispersion, bool]:
+        least_odds, least_dispersion = STRONG if skipped else NOTABLE
+        search = Search(_observed(latents, seen, units, slice(skipped, None)), start, wary, prior.random)
         plates, dispersion = search.plates, Dispersion.of(search.now)
         chances = plates.contrast_chances[1:].tolist()  # the collapsed sampler has offsets of its own
         chances += [] if is_trained else [plates.gain_chance, plates.tail_chance]  # a decoder's errors feign both
-        is_dispersed = bool((dispersion.effects > NOTABLE_DISPERSION * wary.dispersion).any())
+        is_dispersed = bool((dispersion.effects > least_dispersion * wary.dispersion).any())
         is_noisy = not is_trained and bool(kept.min() < NOTABLE_NOISE)
-        return search, dispersion, is_noisy or is_dispersed or max(chances) > 0.5 or search.flaw_odds() > NOTABLE_ODDS
+        return search, dispersion, is_noisy or is_dispersed or max(chances) > 0.5 or search.flaw_odds() > least_odds
 
     skipped = max(passed - MANY_ROWS, 0)
-    search, dispersion, is_flawed = first_look(slice(skipped, None))
+    search, dispersion, is_flawed = first_look(skipped)
     if is_flawed and skipped:
-        search, dispersion, is_flawed = first_look(slice(None))
+        search, dispersion, is_flawed = first_look(0)
     flawed, share, chain_error, findings, slip = None, 1.0, 0.0, [], _slip(search)
     if is_flawed:
         search.setting = setting
