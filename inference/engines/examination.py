@@ -92,6 +92,8 @@ def examine(
     search, dispersion, is_flawed = first_look(skipped)
     if is_flawed and skipped:
         search, dispersion, is_flawed = first_look(0)
+    elif skipped:  # weights that were not fitted to the latest rows alone disperse them a little
+        dispersion = dispersion._replace(effects=torch.ones_like(dispersion.effects))
     flawed, share, chain_error, findings, slip = None, 1.0, 0.0, [], _slip(search)
     if is_flawed:
         search.setting = setting

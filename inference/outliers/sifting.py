@@ -42,8 +42,9 @@ class Sieve:
         """`(n, d)`: the probability that a variable left alone is an outlier, given its causes."""
         self.is_cleared = torch.zeros_like(is_far)
         """Judged sound by a fit without it. That is the fairer test, so the verdict stands."""
-        self.is_out = is_far | (self._probability() > 0.5)
-        self.is_out[:judged] = self.misfit[:judged] > 0.5
+        # Once every variable can be read, the fit judges set values far better than the screen does.
+        self.is_out = (self.misfit if judged else self._probability()) > 0.5
+        self.is_out[judged:] |= is_far[judged:]
         self.is_out[suspects[suspects < len(x)]] = True
         self.zeros = left_alone.any(0).cpu().numpy()
         self.steady: list[int] = []

@@ -128,3 +128,14 @@ def test_the_densities_and_medians_agree_with_scipy_and_numpy():
     r[::7, 0] = np.nan
     expected = np.array([np.nanquantile(r[group == each], 0.5, axis=0, method="higher") for each in group])
     assert group_medians(torch.tensor(r), torch.tensor(group)).numpy() == pytest.approx(expected)
+
+
+@pytest.mark.parametrize("kind", ["linear", "identity"])
+def test_a_typo_is_found_after_many_sound_rows(world, play, kind):
+    environment = world(kind=kind, nodes=3)
+    sound, more = play(environment, [([j], 400, 3) for j in range(3)]), play(environment, [([0], 20, 3)], seed=1)
+    first, values = fit(sound), more.values.copy()
+    assert first.warm_start.sound_rows > 1000
+    values[5, 0] = 510.0
+    posterior = fit(Dataset.concatenate([sound, dataclasses.replace(more, values=values)]), previous=first)
+    assert posterior.left_out == (len(sound) + 5,) and all(check.passed for check in posterior.checks)
