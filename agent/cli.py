@@ -177,6 +177,7 @@ def compare(
     ],
     seeds: Annotated[int, typer.Option(min=1, help="How many worlds each arm runs on.")] = 10,
     workers: Annotated[int | None, typer.Option(min=1, help="Campaigns to run at once on this machine.")] = None,
+    observational: Annotated[int, typer.Option(min=0, help="Rows with nothing set, to start each campaign.")] = 0,
     sets: Sets = None,
 ) -> None:
     """Compare acquisitions on the same simulated worlds.
@@ -188,7 +189,9 @@ def compare(
 
     config = load_config(file, parse_changes(sets or ()))
     with showing_count() as show:
-        comparison = compare(config, acquisition, seeds, out, workers=workers, on_progress=show)
+        comparison = compare(
+            config, acquisition, seeds, out, workers=workers, observational=observational, on_progress=show
+        )
     print(comparison)
 
 

@@ -47,7 +47,11 @@ class Chemistry(Simulator):
         return -CLIP, CLIP
 
     def nuisance_pattern(self, shape: tuple[int, ...], rng: np.random.Generator) -> np.ndarray:
-        """Uneven lighting: a slow wave across the picture."""
-        rows, columns, _ = np.indices(shape) / shape[0]
-        down, across, phase = rng.uniform(-math.pi, math.pi, 3)
-        return np.cos(down * rows + across * columns + phase)
+        return uneven_lighting(shape, rng)
+
+
+def uneven_lighting(shape: tuple[int, ...], rng: np.random.Generator) -> np.ndarray:
+    """A slow wave across a picture."""
+    rows, columns, _ = np.indices(shape) / shape[0]
+    down, across, phase = rng.uniform(-math.pi, math.pi, 3)
+    return np.cos(down * rows + across * columns + phase)

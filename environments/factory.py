@@ -6,6 +6,7 @@ from pathlib import Path
 from biols.environments.base import Environment
 from biols.environments.checker import check_declarations
 from biols.environments.chemistry import Chemistry
+from biols.environments.scenes import Discs, Spectrometer, Sprite
 from biols.environments.settings import EnvironmentSettings
 from biols.environments.simulator import Simulator
 from biols.environments.vectors import Identity, Linear, Mlp, Rotation
@@ -17,7 +18,10 @@ BUILTINS: dict[str, type[Simulator]] = {
     "rotation": Rotation,
     "linear": Linear,
     "mlp": Mlp,
+    "spectrometer": Spectrometer,
     "chemistry": Chemistry,
+    "discs": Discs,
+    "sprite": Sprite,
 }
 
 

@@ -16,7 +16,8 @@ from pydantic import (
 from biols.dataset import MAX_VARIABLES
 from biols.settings import Settings
 
-SIMULATORS = ("identity", "rotation", "linear", "mlp", "chemistry")
+PICTURES = ("chemistry", "discs", "sprite")
+SIMULATORS = ("identity", "rotation", "linear", "mlp", "spectrometer", *PICTURES)
 HOSTING_KEYS = ("host", "address", "actors", "timeout")
 FLAW_DETAILS = {
     "confounder": ["confounder_count", "confounder_size"],
@@ -50,14 +51,14 @@ class EnvironmentSettings(Settings):
     network: str | None = None
     """A file that gives the graph and weights, in place of the four keys above."""
     noise: tuple[PositiveFloat, PositiveFloat] | None = None
-    """The range of the variables' noise deviations: by default 1 to e^2, or 1 to 2 for chemistry."""
+    """The range of the variables' noise deviations: by default 1 to e^2, or 1 to 2 for pictures and the spectrometer."""
     noise_scale: PositiveFloat = 1.0
     actuator_noise: NonNegativeFloat = 0.1
     safe_range: tuple[float, float] | None = None
     readout_size: Annotated[int, Field(ge=1, le=20_000)] | None = None
-    """Columns for linear and mlp (100 by default), or pixels a side for chemistry (50)."""
+    """Columns (100 by default), or pixels a side (50 for chemistry, and otherwise 32)."""
     readout_noise: NonNegativeFloat | None = None
-    """By default 0.1; 0 for identity; for chemistry 0.05, as a share of the full intensity."""
+    """By default 0.1, or 0 for identity. For pictures and the spectrometer it is a share of the full intensity."""
 
     confounder: NonNegativeFloat = 0.0
     """The effect of a hidden cause on each of its variables, in units of their noise."""
@@ -129,8 +130,8 @@ class EnvironmentSettings(Settings):
             self._refuse(["readout_size"], f"does not apply to {self.kind}, which has one column a variable")
         if self.network:
             self._refuse(["graph", "degree", "weights"], "does not apply when a network file gives the graph")
-        if self.kind == "chemistry":
-            self._refuse(["missing_cells", "detection_limit"], "is for vector readouts, and chemistry makes pictures")
+        if self.kind in PICTURES:
+            self._refuse(["missing_cells", "detection_limit"], f"is for vectors, and {self.kind} makes pictures")
         for flaw, details in FLAW_DETAILS.items():
             if not getattr(self, flaw):
                 self._refuse(details, f"has no effect while {flaw} is 0")

@@ -3,12 +3,14 @@
 from typing import TYPE_CHECKING
 
 from biols.acquisition.search.greedy import ANY_VALUES, Bounds
+from biols.inference.data.identification import SPARE_ROWS
 
 if TYPE_CHECKING:
     from biols.inference import Posterior
 
-CURVED_STRENGTHS = (0.2, 0.5)
+CURVED_STRENGTHS = (0.2, 1.0)
 """The least and most deviation about the middle of a range, in half-widths."""
+CAREFUL_STRENGTH = 0.5
 UNSEEN_STRENGTH = 1.0
 """Before any data: strong, with two thirds of the values inside the range in case the readout turns out curved."""
 
@@ -18,7 +20,11 @@ def legible_values(posterior: "Posterior") -> Bounds:
         return (0, 0), (0, _spread(UNSEEN_STRENGTH))
     least, most = map(_spread, CURVED_STRENGTHS)
     # Until every variable can be read, nothing says where strong values would drive the others.
-    if is_curved(posterior) or (may_saturate(posterior) and not posterior.identified.all()):
+    # Spare components may turn out to be a curve.
+    has_spare = posterior.evidence.rows_to_identify > len(posterior.names) + SPARE_ROWS
+    if (is_curved(posterior) or may_saturate(posterior) or has_spare) and not posterior.identified.all():
+        return (0, least), (0, _spread(CAREFUL_STRENGTH))
+    if is_curved(posterior):
         return (0, least), (0, most)
     return ANY_VALUES
 

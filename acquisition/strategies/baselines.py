@@ -6,7 +6,7 @@ import numpy as np
 from pydantic import PositiveFloat, PositiveInt, validate_call
 
 from biols.acquisition.contract import Acquisition
-from biols.acquisition.gains.legibility import CURVED_STRENGTHS, is_curved
+from biols.acquisition.gains.legibility import CAREFUL_STRENGTH, is_curved
 from biols.design import Design, DesignSpace
 
 if TYPE_CHECKING:
@@ -37,7 +37,7 @@ class Random(Acquisition):
     def propose(self, posterior: "Posterior", space: DesignSpace) -> Design:
         targets = np.zeros(len(space.names), dtype=bool)
         targets[self.ranking(posterior)[: space.max_targets][: self.targets]] = True
-        strength = min(self.strength or (CURVED_STRENGTHS[1] if is_curved(posterior) else ENDS), ENDS)
+        strength = min(self.strength or (CAREFUL_STRENGTH if is_curved(posterior) else ENDS), ENDS)
         return Design(targets, (space.low + space.high) / 2, strength * (space.high - space.low) / 2, self.reason)
 
 

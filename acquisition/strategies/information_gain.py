@@ -7,6 +7,7 @@ from torch import Tensor
 from torch.special import entr
 
 from biols.acquisition.contract import Acquisition
+from biols.acquisition.gains.mapping import Mapping
 from biols.acquisition.gains.unidentified import Unidentified
 from biols.acquisition.gains.visibility import Visibility
 from biols.acquisition.search.greedy import QUICK
@@ -23,7 +24,7 @@ DIP = 2.0
 
 
 class InformationGain(Acquisition):
-    """Adds up three gains, in nats: variables pinned down, edges confirmed or ruled out, and directions settled.
+    """Adds up gains in nats: variables pinned down, edges confirmed or ruled out, directions settled, curves learned.
 
     A yes-or-no question with entropy `H` keeps about `H exp(-B)` of it, where `B` is the Bhattacharyya distance between
     what its two answers predict for the experiment. That is closed form, and unlike nested Monte Carlo it has no
@@ -52,6 +53,9 @@ class InformationGain(Acquisition):
         self.hidden_stake = existence.sum() + direction.sum() / 2 + 1
         self.visibility = Visibility(posterior, snapping)
 
+        is_mapped = posterior.evidence.histograms is not None
+        self.mapping = Mapping(posterior, (existence + direction / 2) * answerable, self.pending) if is_mapped else None
+
         self.edges = posterior.edge_precision(existence * answerable, self.pending, self.rng)
         size = posterior.edges.weight_mean**2 + posterior.edges.weight_deviation**2
         self.surprise = size[self.edges.source, self.edges.child] / self.edges.variance + DIP
@@ -71,6 +75,9 @@ class InformationGain(Acquisition):
             batches = visible.batches(designs.slots.shape[1] * len(self.signal))
             direction = torch.cat([self._direction_gain(posterior, batch).sum((1, 2)) for batch in batches])
             gain = self._existence_gain(visible).sum(1) + direction
+        if self.mapping:
+            parts = designs.batches(self.mapping.apart.numel())
+            gain = gain + torch.cat([self.mapping.gains(part).sum((0, 2)) for part in parts])
         if self.unidentified.is_open:
             gain = gain + self.hidden_stake * self.unidentified.progress(designs).sum(1)
         return gain / designs.cost
@@ -82,6 +89,12 @@ class InformationGain(Acquisition):
             return f"It should help to pin down how the readout shows {listed(names)}."
         visible = self.visibility.discounted(chosen)
         existence, direction = self._existence_gain(visible)[0], self._direction_gain(posterior, visible)[0]
+        if self.mapping and (curves := self.mapping.gains(chosen)[:, 0]).sum() > existence.sum() + direction.sum():
+            sense = int(curves.sum(1).argmax())
+            leading = (curves[sense] >= curves[sense].max() / 3).nonzero()[:, 0].tolist()
+            names = listed([posterior.names[index] for index in leading])
+            how = "apart from the variables so far set alongside" if sense else "at values where it is unsure"
+            return f"It should teach the readout to read {names} {how}."
         if direction.sum() > existence.sum():
             by_edge = torch.zeros_like(self.signal).index_add(0, chosen.slots[0], direction)
             rivalled = by_edge * self.rivalled / self.direction_stake.clamp(min=1e-300)

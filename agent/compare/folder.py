@@ -2,22 +2,24 @@
 
 import json
 import uuid
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
+from biols.agent.compare.history import DESIGN_COLUMNS, EDGE_COLUMNS, History, edge_rows
 from biols.agent.compare.jobs import Job
-from biols.agent.compare.summary import Comparison, Saving
+from biols.agent.compare.summary import Comparison, Mean, Saving
 from biols.agent.config.changes import FREE, within
 from biols.agent.results.tables import write_records, write_rounds
 from biols.agent.store.folder import RECORD
-from biols.agent.store.record import Round
 from biols.errors import InputError
-from biols.files import atomic_write, naming
+from biols.files import atomic_write, naming, write_csv
 
 FORMAT = 1
 MANIFEST = "comparison.json"
-OUTPUTS = ("curves.csv", "curves.png", "summary.csv", "summary.txt")
+SUMMARIES = ("curves.png", "means.csv", "summary.csv", "summary.txt")
+OUTPUTS = ("curves.csv", "designs.csv", "probabilities.csv", *SUMMARIES)
+PLACE = ("arm", "seed")
 
 
 class Folder:
@@ -42,28 +44,29 @@ class Folder:
                 raise InputError(f"This folder holds a different comparison: {'; '.join(changed)}. Use another one.")
         self.key = str(manifest["key"])
 
-    def rounds(self, digest: str) -> list[Round] | None:
+    def history(self, digest: str) -> History | None:
         path = self._campaign(digest)
-        return _read(path)["rounds"] if path.exists() else None
+        return _read(path) if path.exists() else None
 
-    def keep(self, job: Job, rounds: list[Round]) -> None:
-        atomic_write(self._campaign(job.digest()), json.dumps({"config": job.identity(), "rounds": rounds}).encode())
+    def keep(self, job: Job, history: History) -> None:
+        atomic_write(self._campaign(job.digest()), json.dumps({"config": job.identity(), **history}).encode())
 
-    def write_curves(self, campaigns: Mapping[str, Mapping[int, Sequence[Round]]]) -> None:
-        """Replace `curves.csv`, and remove the results that were drawn from the last one."""
-        for name in OUTPUTS[1:]:
+    def write_rounds(self, histories: Mapping[str, Mapping[int, History]]) -> None:
+        """Replace the files that list every round, and remove the results that were drawn from the last ones."""
+        for name in SUMMARIES:
             (self.directory / name).unlink(missing_ok=True)
-        rows = [
-            {"arm": arm, "seed": seed, **row}
-            for arm, seeds in campaigns.items()
-            for seed, rounds in seeds.items()
-            for row in rounds
-        ]
-        write_rounds(self.directory / "curves.csv", rows, first=("arm", "seed"))
+        runs = [(arm, seed, history) for arm, seeds in histories.items() for seed, history in seeds.items()]
+        rows = [{"arm": arm, "seed": seed, **row} for arm, seed, history in runs for row in history["rounds"]]
+        write_rounds(self.directory / "curves.csv", rows, first=PLACE)
+        designs = ([arm, seed, *row] for arm, seed, history in runs for row in history["designs"])
+        write_csv(self.directory / "designs.csv", [*PLACE, *DESIGN_COLUMNS], designs)
+        edges = ([arm, seed, *row] for arm, seed, history in runs for row in edge_rows(history))
+        write_csv(self.directory / "probabilities.csv", [*PLACE, *EDGE_COLUMNS], edges)
 
     def write_summary(self, comparison: Comparison) -> None:
         from biols.agent.compare.plot import plot_curves  # matplotlib is slow to import
 
+        write_records(self.directory / "means.csv", Mean, comparison.means())
         write_records(self.directory / "summary.csv", Saving, comparison.savings())
         atomic_write(self.directory / "summary.txt", f"{comparison}\n".encode())
         atomic_write(self.directory / "curves.png", plot_curves(comparison))

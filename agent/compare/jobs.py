@@ -12,11 +12,11 @@ from typing import Self
 from pydantic import JsonValue
 
 from biols.agent.campaign import Campaign
+from biols.agent.compare.history import History, run_with_history
 from biols.agent.config.changes import HOSTING, within
 from biols.agent.config.keys import Config
 from biols.agent.config.loading import PATH_KEYS, PLUGIN_KEYS, split_path
 from biols.agent.store.folder import RECORD, Store
-from biols.agent.store.record import Round
 from biols.files import naming
 
 
@@ -58,22 +58,25 @@ class Parcel:
 class Job:
     config: Config
     parcels: dict[str, Parcel]
+    observational: int = 0
+    """Rows with nothing set, to start from."""
 
     @classmethod
-    def of(cls, config: Config) -> Self:
+    def of(cls, config: Config, observational: int = 0) -> Self:
         flat = config.flat()
         named = {key: split_path(key, flat.get(key)) for key in PATH_KEYS}
-        return cls(config, {key: Parcel.read(key, *found) for key, found in named.items() if found})
+        return cls(config, {key: Parcel.read(key, *found) for key, found in named.items() if found}, observational)
 
     def identity(self) -> dict[str, JsonValue]:
         """The keys that decide the result, with each file known by its content rather than its place."""
         keys = {k: value for k, value in self.config.flat().items() if not within(k, ("device", "tracking", *HOSTING))}
+        keys["observational"] = self.observational
         return keys | {key: f"the file with digest {p.digest}{p.suffix}" for key, p in self.parcels.items()}
 
     def digest(self) -> str:
         return hashlib.sha256(json.dumps([version("biols"), self.identity()], sort_keys=True).encode()).hexdigest()[:16]
 
-    def __call__(self) -> list[Round]:
+    def __call__(self) -> History:
         from biols.inference.devices import threads_for
 
         # One thread, as on a Ray worker: sums depend on the count, and so would the whole campaign.
@@ -81,8 +84,7 @@ class Job:
             changes = {key: parcel.unpacked(Path(scratch, key)) for key, parcel in self.parcels.items()}
             keys = {"environment.host": "local", "acquisition.options": self.config.acquisition.options}
             campaign = Campaign.create(Path(scratch, "run"), self.config, changes=changes | keys, outputs=False)
-            campaign.run()
-            return campaign.rounds
+            return run_with_history(campaign, self.observational)
 
 
 def _with_imports(plugin: Path) -> list[Path]:

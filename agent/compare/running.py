@@ -7,15 +7,15 @@ from pathlib import Path
 
 from biols.agent.compare.arms import Arm
 from biols.agent.compare.folder import Folder
+from biols.agent.compare.history import History
 from biols.agent.compare.jobs import Job
 from biols.agent.compare.summary import Comparison
 from biols.agent.compare.tracking import Finished, Tracking
-from biols.agent.config.keys import Config
+from biols.agent.config.keys import MAX_SAMPLES, Config
 from biols.agent.config.loading import ConfigSource, load_config
 from biols.agent.loop.setup import Objects, Setup, first_record
 from biols.agent.loop.stopping import stop_reason
 from biols.agent.store.folder import Store
-from biols.agent.store.record import Round
 from biols.environments.cluster import Cluster
 from biols.environments.shipping import pack
 from biols.errors import InputError
@@ -25,8 +25,8 @@ from biols.plugins import refusing_exit
 MAX_CAMPAIGNS = 100_000
 SHOWN_FAILURES = 3
 
-Outcome = tuple[int, list[Round] | None, str | None]
-"""A job's position, and its rounds or else why it failed."""
+Outcome = tuple[int, History | None, str | None]
+"""A job's position, and its history or else why it failed."""
 
 
 @refusing_exit()
@@ -37,21 +37,26 @@ def compare(
     out: str | Path,
     *,
     workers: int | None = None,
+    observational: int = 0,
     on_progress: Callable[[int, int], None] = lambda finished, total: None,
 ) -> Comparison:
     """Run every arm on `seeds` worlds, counting up from the config's seed, and write the results into `out`.
 
     Campaigns that `out` already holds are not run again. `workers` limits how many run at once on this machine.
+    Each campaign starts from `observational` rows in which nothing is set, the same for all arms.
     """
     base, directory = load_config(config), Path(out).expanduser().absolute()
     if base.environment is None:
         raise InputError("A comparison needs an [environment] to run on.")
     if workers is not None and (workers < 1 or base.environment.address):
         raise InputError("workers must be at least 1, and does not apply to a cluster, where each free CPU runs one.")
-    jobs = _plan(base, [Arm.parse(arm) if isinstance(arm, str) else arm for arm in arms], seeds, directory)
-    folder = Folder(directory, Job.of(base))
+    if not 0 <= observational <= MAX_SAMPLES:
+        raise InputError(f"observational must be from 0 to {MAX_SAMPLES:,} rows, not {observational:,}.")
+    parsed = [Arm.parse(arm) if isinstance(arm, str) else arm for arm in arms]
+    jobs = _plan(base, parsed, seeds, observational, directory)
+    folder = Folder(directory, Job.of(base, observational))
     digests = {place: job.digest() for place, job in jobs.items()}
-    done = {digest: rounds for digest in digests.values() if (rounds := folder.rounds(digest))}
+    done = {digest: history for digest in digests.values() if (history := folder.history(digest))}
     todo = list({digests[place]: place for place in jobs if digests[place] not in done}.values())
 
     tracking = Tracking(folder, base)
@@ -59,34 +64,39 @@ def compare(
     failures, total = [], len(done) + len(todo)
     on_progress(len(done), total)
     with closing(_run([jobs[place] for place in todo], base, workers)) as outcomes:
-        for index, rounds, problem in outcomes:
+        for index, history, problem in outcomes:
             label, seed = todo[index]
-            if rounds is None:
+            if history is None:
                 failures.append(f"{label}, seed {seed}: {problem}")
                 continue
-            folder.keep(jobs[label, seed], rounds)
-            done[digests[label, seed]] = rounds
-            latest.append((label, jobs[label, seed], rounds))
+            folder.keep(jobs[label, seed], history)
+            done[digests[label, seed]] = history
+            latest.append((label, jobs[label, seed], history["rounds"]))
             tracking.show(latest)
             on_progress(len(done), total)
 
-    campaigns: dict[str, dict[int, list[Round]]] = {label: {} for label, _ in jobs}
-    finished = [(place[0], jobs[place], done[digest]) for place, digest in digests.items() if digest in done]
-    for label, job, rounds in finished:
-        campaigns[label][job.config.seed] = rounds
-    folder.write_curves(campaigns)
+    histories: dict[str, dict[int, History]] = {label: {} for label, _ in jobs}
+    finished: list[Finished] = []
+    for (label, seed), digest in digests.items():
+        if digest in done:
+            histories[label][seed] = done[digest]
+            finished.append((label, jobs[label, seed], done[digest]["rounds"]))
+    folder.write_rounds(histories)
     if failures:
         tracking.finish(finished)
         heading = f"{len(failures)} of {total} campaigns failed; the others are kept."
         raise InputError("\n  ".join([heading, *failures[:SHOWN_FAILURES]]))
-    has_truth = all("eshd" in rounds[0] for rounds in done.values())
-    comparison = Comparison(campaigns, "eshd" if has_truth else "expected_errors")
+    has_truth = all("eshd" in history["rounds"][0] for history in done.values())
+    campaigns = {label: {seed: one["rounds"] for seed, one in own.items()} for label, own in histories.items()}
+    comparison = Comparison(campaigns, "eshd" if has_truth else "expected_errors", histories)
     folder.write_summary(comparison)
     tracking.finish(finished)
     return comparison
 
 
-def _plan(base: Config, arms: Sequence[Arm], seeds: int, directory: Path) -> dict[tuple[str, int], Job]:
+def _plan(
+    base: Config, arms: Sequence[Arm], seeds: int, observational: int, directory: Path
+) -> dict[tuple[str, int], Job]:
     """A checked job for each label and seed, one world after another."""
     if not arms or not 1 <= seeds <= MAX_CAMPAIGNS / len(arms):
         raise InputError(f"A comparison needs at least one arm and one seed, and at most {MAX_CAMPAIGNS:,} campaigns.")
@@ -97,7 +107,7 @@ def _plan(base: Config, arms: Sequence[Arm], seeds: int, directory: Path) -> dic
         try:
             config = load_config(base, arm.changes)
             _check(config, directory)
-            first[arm.label] = Job.of(config)
+            first[arm.label] = Job.of(config, observational)
         except InputError as error:
             raise InputError(f"The arm {arm.label!r}: {error}") from error
     return {
@@ -127,10 +137,10 @@ def _run(jobs: Sequence[Job], base: Config, workers: int | None) -> Generator[Ou
     for index, job in enumerate(jobs):
         try:
             with explaining_memory(), refusing_exit():
-                rounds = job()
+                history = job()
         except (InputError, OutOfMemory) as error:
             yield index, None, str(error)
         except Exception as error:
             yield index, None, f"{type(error).__name__}: {error}"
         else:
-            yield index, rounds, None
+            yield index, history, None

@@ -3,16 +3,18 @@
 import itertools
 import math
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Self
 
 import numpy as np
 
+from biols.agent.compare.history import History
 from biols.agent.results.wording import counted
 from biols.agent.store.record import Round
 
 RESAMPLES = 2000
 INTERVAL = (0.025, 0.975)
+MEASURES = ("samples", "eshd", "expected_errors", "auroc", "auprc", "weight_mse", "mcc")
 
 
 @dataclass(frozen=True)
@@ -64,10 +66,26 @@ class Saving:
 
 
 @dataclass(frozen=True)
+class Mean:
+    """A row of `means.csv`: a column of `rounds.csv` in an arm's last rounds, over the seeds that have it."""
+
+    arm: str
+    measure: str
+    seeds: int
+    mean: float
+    standard_error: float | None
+
+    def __str__(self) -> str:
+        mean = f"{self.mean:,.0f}" if self.mean >= 1000 else f"{self.mean:.3g}"
+        return f"{mean} +/- {self.standard_error:.2g}" if self.standard_error else mean
+
+
+@dataclass(frozen=True)
 class Comparison:
     campaigns: Mapping[str, Mapping[int, Sequence[Round]]]
     """The rows of `rounds.csv`, by arm and seed."""
     metric: str
+    histories: Mapping[str, Mapping[int, History]] = field(default_factory=dict)
 
     @property
     def seeds(self) -> int:
@@ -94,6 +112,23 @@ class Comparison:
     def savings(self) -> list[Saving]:
         return list(itertools.starmap(self.saving, itertools.permutations(self.campaigns, 2)))
 
+    def means(self) -> list[Mean]:
+        found = []
+        for arm, campaigns in self.campaigns.items():
+            for measure in MEASURES:
+                values = [value for rounds in campaigns.values() if (value := rounds[-1].get(measure)) is not None]
+                if values:
+                    error = float(np.std(values, ddof=1) / len(values) ** 0.5) if len(values) > 1 else None
+                    found.append(Mean(arm, measure, len(values), float(np.mean(values)), error))
+        return found
+
+    def _table(self) -> list[str]:
+        cells = {(mean.arm, mean.measure): str(mean) for mean in self.means()}
+        measures = list(dict.fromkeys(measure for _, measure in cells))
+        rows = [["arm", *measures], *([arm, *(cells.get((arm, m), "") for m in measures)] for arm in self.campaigns)]
+        widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
+        return ["  ".join(map(str.ljust, row, widths)).rstrip() for row in rows]
+
     def _with_interval(self, estimates: np.ndarray) -> tuple[float | None, float | None, float | None]:
         if self.seeds == 1:
             return _finite(estimates[0]), None, None
@@ -101,7 +136,8 @@ class Comparison:
         return _finite(estimates[0]), _finite(low), _finite(high)
 
     def __str__(self) -> str:
-        lines = [f"Mean {self.metric} over {counted(self.seeds, 'seed')}:"]
+        lines = ["The last round's means, with their standard errors:", *self._table(), ""]
+        lines += [f"Mean {self.metric} over {counted(self.seeds, 'seed')}:"]
         for baseline in self.campaigns:
             curve = self.curve(baseline)
             lines.append(f"{baseline} ends at {curve.error[0, -1]:.3g} after {curve.rows[0, -1]:,.0f} rows.")

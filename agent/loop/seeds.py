@@ -10,6 +10,7 @@ class Stream(IntEnum):
     QUERY = 2
     FIT = 3
     SCORE = 4
+    OBSERVE = 5
 
 
 def derive_seed(campaign_seed: int, stream: Stream, number: int) -> int:

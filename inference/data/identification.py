@@ -37,8 +37,11 @@ def unidentified(statistics: Statistics) -> Identification:
     return Identification(rows < 0, rows < 0, reasons, rows.new_zeros(0, len(rows)), torch.zeros_like(rows))
 
 
-def identify(statistics: Statistics) -> Identification:
-    """For whitened features. Set values label a variable; failing that, it is the direction that setting it stills."""
+def identify(statistics: Statistics, is_unlearned: Tensor | None = None) -> Identification:
+    """For whitened features. Set values label a variable; failing that, it is the direction that setting it stills.
+
+    A trained readout says which variables it has failed to learn, whatever its training rows seem to show.
+    """
     k = statistics.free.products.shape[1]
     no_offsets = torch.zeros_like(statistics.value_centre)
     known = statistics.known.scatter(no_offsets)
@@ -50,14 +53,20 @@ def identify(statistics: Statistics) -> Identification:
     directions, error, follows_values = _by_regression(
         within.where(is_within[:, None, None], known), within_rows.where(is_within, statistics.known.rows)
     )
-    by_labels = enough_labels & follows_values
+    is_trained, may_count = (
+        is_unlearned is not None,
+        torch.ones_like(has_spread) if is_unlearned is None else ~is_unlearned,
+    )
+    by_labels = enough_labels & follows_values & may_count
+    # A readout that was trained on differing values and cannot read them back has stilled something else.
+    may_count = may_count & ~(has_spread & is_trained)
 
     within_rows = statistics.known.within_freedom + statistics.unknown.within_freedom
     is_within = within_rows >= rows_to_still(k)
     still_rows = within_rows.where(is_within, statistics.known.freedom + statistics.unknown.within_freedom)
     still = within.where(is_within[:, None, None], known)
     enough_still = (still_rows >= rows_to_still(k)) & (statistics.free.rows >= k + SPARE_ROWS)
-    rest = (~by_labels & enough_still).nonzero()[:, 0]
+    rest = (~by_labels & enough_still & may_count).nonzero()[:, 0]
     set_covariance = (still[rest, :k, :k] + statistics.unknown.within[rest]) / still_rows[rest, None, None]
     free_covariance = statistics.free.scatter(no_offsets)[rest] / statistics.free.freedom[rest, None, None]
     stilled, error[rest], stands_out = _by_stillness(set_covariance, free_covariance)
@@ -74,6 +83,11 @@ def identify(statistics: Statistics) -> Identification:
             return "recovered up to sign and scale: it was not set to a range of known values"
         if rows == 0:
             return "never set"
+        if is_tested and is_trained:
+            how = (
+                "misses its set values in rows that did not train it" if varies else "does not go still when it is set"
+            )
+            return f"not learned by the readout, which {how}"
         if is_tested:
             unless = "" if varies else ", or only ever set together with another variable"
             return f"not visible in the readout{unless}"

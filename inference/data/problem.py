@@ -62,7 +62,11 @@ class Problem:
         if direct:
             found = observed_directly(features.amax(0) > features.amin(0))
         else:
-            found = identify(statistics) if whitener.numel() else unidentified(statistics)
+            found = (
+                identify(statistics, reading.unlearned if reading else None)
+                if whitener.numel()
+                else unidentified(statistics)
+            )
         centre, spread = (torch.tensor(guess, device=device) for guess in _guess(data.values, limits))
         if found.visible.any():
             spread = torch.where(found.visible, (root @ whitener @ found.directions).norm(dim=0), spread)

@@ -12,6 +12,8 @@ from biols.inference.engines.contract import Estimate
 from biols.inference.posterior.parts import Diagnostics, Evidence, LatentMap
 from biols.inference.posterior.posterior import Posterior
 
+BINS = 12
+
 
 def describe(estimate: Estimate) -> Posterior:
     latents, problem = estimate.latents, estimate.latents.problem
@@ -47,6 +49,13 @@ def _evidence(estimate: Estimate) -> Evidence:
 
     z = latents.of(problem.rows.features) if reading else latents.centre[None]
     unbounded = torch.full_like(scale, torch.inf)
+    low, high, done = z.amin(0).minimum(latents.centre), z.amax(0).maximum(latents.centre), problem.rows.done
+    histograms = set_apart = None
+    if reading and reading.readout.curved:
+        place = ((z - low) / (high - low) * BINS).nan_to_num().long().clamp(0, BINS - 1).T
+        cells = torch.stack([done.known.T, done.free.T]).double()
+        histograms = cells.new_zeros(2, len(low), BINS).scatter_add_(2, place.expand_as(cells), cells)
+        set_apart = cells[0] @ cells[1].T
     return Evidence(
         clamped_rows=problem.rows.done.targets.sum(0).double(),
         free_rows=statistics.free.rows,
@@ -58,11 +67,13 @@ def _evidence(estimate: Estimate) -> Evidence:
         actuator=latents.misreading.nan_to_num(0.0).maximum(1e-3 * scale),
         offsets=estimate.offsets,
         trust=estimate.power,
-        low=z.amin(0).minimum(latents.centre),
-        high=z.amax(0).maximum(latents.centre),
+        low=low,
+        high=high,
         visible_low=reading.visible_low if reading and reading.visible_low is not None else -unbounded,
         visible_high=reading.visible_high if reading and reading.visible_high is not None else unbounded,
         rows_to_identify=0 if problem.direct else max(k, len(scale)) + SPARE_ROWS,
+        histograms=histograms,
+        set_apart=set_apart,
     )
 
 

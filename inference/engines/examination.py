@@ -1,7 +1,6 @@
 """Holding a fit without flaws against every flaw, and fitting them where the data shows one."""
 
 import math
-from functools import partial
 from typing import NamedTuple
 
 import torch
@@ -10,18 +9,21 @@ from torch import Tensor
 from biols.findings import Check, Finding
 from biols.inference.diagnostics.checks import UNSTABLE_EFFECTS, Symptoms, all_identified, run_checks
 from biols.inference.diagnostics.findings import Instrument, describe_flaws, describe_instrument
-from biols.inference.diagnostics.power import SYSTEMATIC_OVERLAP, readout_power
+from biols.inference.diagnostics.power import least_power
 from biols.inference.engines.laplace.dispersion import Dispersion
 from biols.inference.engines.laplace.drawing import Drawn, draw
+from biols.inference.engines.laplace.misreading import Misread, under_misreading, with_scale_error
 from biols.inference.engines.laplace.modes import Mode, find_modes
 from biols.inference.engines.laplace.observed import Observed
 from biols.inference.engines.laplace.search import Search
 from biols.inference.engines.laplace.slabs import Setting
+from biols.inference.engines.laplace.turning import never_set_apart
 from biols.inference.engines.laplace.units import Flawed, Units
 from biols.inference.engines.latents import Latents
 from biols.inference.model.graphs import GraphPrior
 from biols.inference.model.priors import TRENDS
 from biols.inference.posterior.parts import Chains
+from biols.inference.readouts.doubt.evidence import WeightEvidence
 
 FEWEST_ROWS = 30
 """With fewer rows left alone, the prior's doubt about the graph dwarfs any flaw's."""
@@ -62,8 +64,7 @@ def examine(
         return Examination([], [], torch.ones_like(noise))
     is_trained = problem.reading.error is not None
     blur = latents.noise.diagonal().clamp(min=0).sqrt()
-    power_at = partial(readout_power, problem.statistics.free.freedom, weights, noise, blur, latents.systematic_error)
-    kept = power_at(SYSTEMATIC_OVERLAP)
+    kept = least_power(problem.statistics.free.freedom, weights, noise, blur, latents.systematic_error)
     power, identified = kept if is_trained else torch.ones_like(kept), all_identified(problem.names, visible)
     if visible.sum() < 2 or (problem.statistics.free.rows * visible).max() < FEWEST_ROWS:
         return Examination([identified], [], power)
@@ -74,9 +75,14 @@ def examine(
     units = Units(latents.centre[seen], noise[seen], problem.statistics.value_centre[seen], follows_values)
     start = weights[seen][:, seen] * units.scale[:, None] / units.scale
     error = latents.systematic_error[seen] / units.scale
-    setting = Setting(prior.edge_odds(seen, start != 0), error, 1 / power[seen])
     # Flaws come in so many shapes that one will match a decoder's error, so a flaw must explain more than all of it.
-    wary = setting._replace(dispersion=1 / power_at(1.0)[seen]) if is_trained else setting
+    setting = wary = Setting(prior.edge_odds(seen, start != 0), error, 1 / power[seen])
+
+    def misread_from(search: Search) -> Misread:
+        return under_misreading(search, _evidence(latents, seen, units.unit(search.now.at)))
+
+    if is_trained:  # the readout's error has put false edges into the start, and they would teach the prior their size
+        start = misread_from(Search(_observed(latents, seen, units, slice(None)), start, wary, prior.random)).weights()
 
     def first_look(skipped: int) -> tuple[Search, Dispersion, bool]:
         least_odds, least_dispersion = STRONG if skipped else NOTABLE
@@ -88,13 +94,24 @@ def examine(
         is_noisy = not is_trained and bool(kept.min() < NOTABLE_NOISE)
         return search, dispersion, is_noisy or is_dispersed or max(chances) > 0.5 or search.flaw_odds() > least_odds
 
-    skipped = max(passed - MANY_ROWS, 0)
+    skipped = 0 if is_trained else max(passed - MANY_ROWS, 0)
     search, dispersion, is_flawed = first_look(skipped)
     if is_flawed and skipped:
         search, dispersion, is_flawed = first_look(0)
     elif skipped:  # weights that were not fitted to the latest rows alone disperse them a little
         dispersion = dispersion._replace(effects=torch.ones_like(dispersion.effects))
     flawed, share, chain_error, findings, slip = None, 1.0, 0.0, [], _slip(search)
+    if is_trained:
+        misread = misread_from(search)
+        setting = wary._replace(dispersion=misread.inflation)
+        # That likelihood is local to one causal order. The chains roam over orders, and take the readout's error at
+        # its worst. They count for the share of the pairs whose order the design leaves open.
+        share = 1 - float(never_set_apart(search.now.is_set).triu(1).sum()) / math.comb(len(seen), 2)
+        share = 1.0 if is_flawed else max(share, 0.5)
+        power = power if share < 1 else power.index_put((seen,), 1 / misread.inflation)
+        if not is_flawed:
+            drawn = draw(misread.modes, tolerance, torch.zeros_like(follows_values))
+            flawed, chain_error = units.restore(search, drawn), drawn.error
     if is_flawed:
         search.setting = setting
         drawn, search, left = _fit_flaws(search, start, tolerance)
@@ -105,8 +122,10 @@ def examine(
             dispersion, power = left, power.index_put((seen,), 1 / left.effects.maximum(setting.dispersion))
             slip = _slip(search)
             findings = describe_flaws(names, flawed.draws, problem.found.scale_known[seen], bool(visible.all()))
+    if flawed and problem.reading.scale_error is not None:
+        flawed = with_scale_error(flawed, problem.reading.scale_error[seen], prior.random)
     findings += describe_instrument(_instrument(search, is_flawed, is_trained))
-    symptoms = Symptoms(names, slip, dispersion.effects / setting.dispersion, dispersion.noise / setting.dispersion)
+    symptoms = Symptoms(names, slip, dispersion.effects / wary.dispersion, dispersion.noise / wary.dispersion)
     checks = [identified, *run_checks(symptoms, findings)]
     is_sound = not is_flawed and all(check.passed for check in checks)
     return Examination(checks, findings, power, flawed, share, chain_error, (passed or rows) * is_sound)
@@ -127,6 +146,17 @@ def _fit_flaws(search: Search, start: Tensor, tolerance: float) -> tuple[Drawn, 
             mode.quadratic.disperse(inflation / setting.dispersion)
     is_unstable = dispersion.effects > UNSTABLE_EFFECTS * setting.dispersion
     return draw(modes, tolerance, is_unstable & (is_unstable.double().mean() > 0.5)), modes[0].search, dispersion
+
+
+def _evidence(latents: Latents, seen: Tensor, unit: Tensor) -> WeightEvidence | None:
+    """The readout's own, of the weights between the `seen` variables, in these units."""
+    reading, visible = latents.problem.reading, latents.problem.found.visible
+    if reading is None or reading.evidence is None:
+        return None
+    ratio = (1 / latents.problem.feature_root.norm(dim=0).clamp(min=1e-150)).index_put(
+        (seen,), latents.stretch[seen] / unit
+    )
+    return reading.evidence.times(ratio).without(~visible.outer(visible).flatten(), 1.0)
 
 
 def _slip(search: Search) -> Tensor:

@@ -46,4 +46,12 @@ class Latents:
         reading = self.problem.reading
         if reading is None or reading.error is None:
             return torch.zeros_like(self.centre)
-        return reading.error.nan_to_num(0.0) * self.problem.found.visible
+        return reading.error * self.stretch.abs()
+
+    @cached_property
+    def stretch(self) -> Tensor:
+        """`(d,)`, behind a trained readout: each latent over its feature. It is 1 where set values give the scale."""
+        problem = self.problem
+        features = problem.feature_root
+        slopes = (features @ problem.whitener @ self.unmixing * features).sum(0) / features.square().sum(0)
+        return slopes.nan_to_num(0.0).where(~problem.found.scale_known, 1.0) * problem.found.visible

@@ -58,6 +58,8 @@ class EdgePrecision:
         effects = total_effects(draws.weights).mean(0)[self.source] * grounds.identified
         self.misreading = Misreading(grounds, residual, mix, direction, effects)
         self.distrust = self.child_variance / self.scatter * (1 / evidence.trust[self.child] - 1)
+        if evidence.histograms is not None:  # a curved readout is learned better with every row
+            self.child_variance, self.distrust = self.child_variance / evidence.trust[self.child], 0 * self.distrust
         self.variance = self._variance(self.scatter, self.misreading.now())
         self.confusion, self.set_scatter = (
             None,

@@ -160,3 +160,11 @@ OUTLIER_RATE, OUTLIER_RATE_ROWS = 0.002, 500
 """The prior share of rows with an outlier, and how many rows that prior is worth."""
 OUTLIER_BREADTH = 3.0
 """An outlier is off by a Cauchy variable of this many times its quantity's whole spread."""
+
+
+# A trained readout.
+
+SLOPE_CHANGE = 0.3
+"""The deviation of the change in a reading's slope, as a share, over about one deviation of its variable."""
+MISREADINGS = tuple(2.0**power for power in range(13))
+"""How many times its stated variance the error of the weights' estimates is. Each is equally likely."""

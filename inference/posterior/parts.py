@@ -82,6 +82,10 @@ class Evidence:
     visible_high: Tensor
     """`(d,)` where the readout saturates; infinite where it has not been seen to."""
     rows_to_identify: int
+    histograms: Tensor | None = None
+    """Behind a curved readout, `(2, d, bins)` from `low` to `high`: the rows where each was set, and left alone."""
+    set_apart: Tensor | None = None
+    """Likewise, `(d, d)`: the rows that set the first variable and left the second alone."""
 
 
 @dataclass(frozen=True)

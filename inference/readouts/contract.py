@@ -1,7 +1,7 @@
 """What every readout offers: a map from what is seen to features that are linear in the latents, and one back."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
 
@@ -10,6 +10,7 @@ from torch import Tensor
 
 from biols.dataset import Dataset, numbered
 from biols.inference.data.rows import as_tensor, interventions_of
+from biols.inference.readouts.doubt.evidence import WeightEvidence
 from biols.interventions import Interventions
 
 
@@ -89,12 +90,13 @@ class ReadoutData:
         stand_ins = (self.is_kept.cumsum(0) - 1).clamp(min=0)
         return ReadoutData(self.rows.take(stand_ins.cpu().numpy()), self.seed, self.device)
 
-    def without_stand_ins(self, reading: "Reading") -> "Reading":
-        """From a reading of the rows `in_place`."""
-        if self.is_kept is None:
-            return reading
-        weights = None if reading.weights is None else reading.weights[self.is_kept]
-        return replace(reading, features=reading.features[self.is_kept], weights=weights)
+    def among_kept(self, by_row: Tensor) -> Tensor:
+        """From something that has an entry for each row that was told."""
+        return by_row if self.is_kept is None else by_row[self.is_kept]
+
+    @property
+    def told(self) -> int:
+        return len(self.rows if self.is_kept is None else self.is_kept)
 
     @cached_property
     def x(self) -> Tensor:
@@ -131,9 +133,13 @@ class Reading:
     offsets: Tensor | None = None
     """`(k, k)` covariance of what the columns' offsets add to each experiment's features; None if none were seen."""
     error: Tensor | None = None
-    """`(d,)` each variable's root mean square error that may be systematic, in the user's units."""
+    """`(d,)`, for a trained readout, whose features are the latents: the root mean square error that may be smooth."""
+    unlearned: Tensor | None = None
+    """`(d,)` whether it fails that test on the variable's set values."""
+    evidence: WeightEvidence | None = None
+    """What the rows say of the weights between those latents, whatever the readout has got wrong."""
     scale_error: Tensor | None = None
-    """`(d,)` how far each variable's scale may be off where it is left alone, as a share."""
+    """`(d,)` how far each variable's scale may be off besides, as a share. That changes weights, and no edge."""
     visible_low: Tensor | None = None
     visible_high: Tensor | None = None
     """`(d,)` the values beyond which the readout saturates."""

@@ -15,9 +15,7 @@ from biols.inference.posterior.effects import has_edge
 from biols.inference.posterior.parts import MOST_DRAWS, Draws, Edges
 
 
-def gather(
-    sampler: Sampler, draws: list[Draw], centre: Tensor, free_means: Tensor, scale_error: Tensor | None
-) -> tuple[Draws, Edges]:
+def gather(sampler: Sampler, draws: list[Draw], centre: Tensor, free_means: Tensor) -> tuple[Draws, Edges]:
     """`free_means`, `(d, d)`, holds for each child the mean latents over the rows where it was left alone."""
     random, seen = sampler.random, sampler.seen
     probability, weight_sum, square_sum = torch.zeros(3, *seen.shape, dtype=torch.float64, device=seen.device)
@@ -37,10 +35,6 @@ def gather(
     kept = [_complete(sampler, draw) for draw in draws[::-stride]]
     order, weights, noise = (torch.cat(part) for part in zip(*kept, strict=True))
     variance = (square_sum / inclusion - mean.square()).clamp(min=0)
-    if scale_error is not None:  # it changes every weight into or out of the variable, and no edge
-        stretch = (scale_error * random.normal(*noise.shape)).exp()
-        weights, noise = weights * stretch[:, :, None] / stretch[:, None, :], noise * stretch
-        variance += mean.square() * (scale_error.square() + scale_error.square()[:, None])
     means = torch.where(seen, free_means, centre)
     worth = sampler.statistics.free.worth(sampler.offsets).sum(1) * sampler.visible
     intercept = (

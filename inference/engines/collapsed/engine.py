@@ -56,7 +56,7 @@ class CollapsedEngine:
 
         final = latents()
         free_means = statistics.free.mean(sampler.offsets) @ final.unmixing + final.centre
-        draws, edges = gather(sampler, states, final.centre, free_means, reading.scale_error if reading else None)
+        draws, edges = gather(sampler, states, final.centre, free_means)
         if seen.flawed:
             refitted, flawed_draws, flawed_edges = with_flaws(sampler, examined, draws, edges, seen.flawed)
             if seen.share == 1:

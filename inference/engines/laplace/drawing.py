@@ -14,7 +14,7 @@ from biols.inference.engines.laplace.modes import Mode
 from biols.inference.engines.laplace.quadratic import Quadratic
 from biols.inference.engines.laplace.search import Search
 from biols.inference.engines.laplace.terms import KINDS
-from biols.inference.engines.laplace.turning import covered, turn_covered
+from biols.inference.engines.laplace.turning import covered, never_set_apart, turn_covered
 from biols.inference.mechanisms.flaws import settles
 from biols.inference.mechanisms.nonlocal_prior import log_acceptance, log_normaliser
 from biols.inference.posterior.averaging import mixed_edges
@@ -50,11 +50,9 @@ def draw(modes: Sequence[Mode], tolerance: float, is_unstable: Tensor) -> Drawn:
 
 def _draw_around(search: Search, quadratic: Quadratic, count: int, tolerance: float, is_unstable: Tensor) -> Drawn:
     """An edge's direction shows in what stays the same between experiments, so `is_unstable` variables show none."""
-    layout, is_set, bias = search.layout, search.now.is_set, search.setting.edges.bias
-    is_alike = (is_set.T @ (1 - is_set) == 0) & ((1 - is_set).T @ is_set == 0)
-    may_turn = (
-        (is_alike | is_unstable.outer(is_unstable)) & ~search.setting.edges.forbidden.T & ~search.setting.edges.required
-    )
+    layout, edges, bias = search.layout, search.setting.edges, search.setting.edges.bias
+    is_open = never_set_apart(search.now.is_set) | is_unstable.outer(is_unstable)
+    may_turn = is_open & ~edges.forbidden.T & ~edges.required
     is_turned = layout.filled(False)
     layout.split(is_turned)["weights"][:] = (covered(layout.joined(search.present | search.slabs.certain)) & may_turn).T
     quadratic.narrow((~is_turned[quadratic.optional]).nonzero()[:, 0])

@@ -30,14 +30,18 @@ def find_modes(search: Search, quadratic: Quadratic) -> list[Mode]:
         if not any(other.present.equal(earlier.present) for earlier, _ in found):
             found.append((other, quadratic))
             levels.append(_log_mass(other, quadratic))
-    masses = torch.tensor(levels, dtype=torch.float64).nan_to_num(-torch.inf).softmax(0)
-    shares = torch.nn.functional.normalize(masses * (masses >= LEAST_SHARE), p=1, dim=0).tolist()
-    best, *rest = sorted(
-        (Mode(*mode, share) for mode, share in zip(found, shares, strict=True)), key=lambda m: -m.share
-    )
+    best, *rest = weighed(found, levels)
     if max(levels) > levels[0] + SETTLED:  # the plates were learned under a worse account
         best = best._replace(quadratic=best.search.ascend(learn=True))
-    return [best, *(mode for mode in rest if mode.share > 0)]
+    return [best, *rest]
+
+
+def weighed(found: list[tuple[Search, Quadratic]], log_masses: list[float]) -> list[Mode]:
+    """Those that are not negligible, the likeliest first."""
+    masses = torch.tensor(log_masses, dtype=torch.float64).nan_to_num(-torch.inf).softmax(0)
+    shares = torch.nn.functional.normalize(masses * (masses >= LEAST_SHARE), p=1, dim=0).tolist()
+    modes = (Mode(*mode, share) for mode, share in zip(found, shares, strict=True) if share > 0)
+    return sorted(modes, key=lambda mode: -mode.share)
 
 
 def _other_starts(search: Search) -> Iterator[Search]:

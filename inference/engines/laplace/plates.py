@@ -14,8 +14,7 @@ from biols.inference.engines.laplace.observed import Observed
 from biols.inference.engines.laplace.terms import Layout
 from biols.inference.mechanisms.curves import Curves
 from biols.inference.model import priors
-
-TAIL_STEPS = 4
+from biols.inference.model.tails import CHOICES, weigh_tails
 
 
 class Plates:
@@ -105,17 +104,9 @@ class Plates:
         """A Student-t row is a Gaussian one with a weight, which EM finds."""
         residuals, shares = self._shrunk(whole.residuals, self._plain), self.observed.shares.flatten()
         squares = (self.tiles.times(residuals, whole.precision) * residuals).sum(2).flatten() / shares.clamp(min=1e-12)
-        d, choices = residuals.shape[2], (priors.GAUSSIAN_TAILS, *priors.TAILS)
-        tails, squares = squares.new_tensor(choices)[:, None], squares.clamp(min=1e-12)
-        scale = torch.ones_like(tails)
-        for _ in range(TAIL_STEPS):
-            weight = (tails + d) / (tails + squares / scale)
-            scale = ((weight * squares) @ shares / (weight @ shares) / d)[:, None]
-        constant = ((tails + d) / 2).lgamma() - (tails / 2).lgamma() - d / 2 * (tails * scale).log()
-        evidence = (constant - (tails + d) / 2 * (squares / (tails * scale)).log1p()) @ shares
-        posterior = (evidence + priors.absent_or_any(len(priors.TAILS), priors.FLAW, squares)).softmax(0)
+        posterior, weight = weigh_tails(squares, shares, residuals.shape[2])
         best = int(posterior.argmax())
-        self.tails, self.tail_chance = choices[best], 1 - float(posterior[0])
+        self.tails, self.tail_chance = CHOICES[best], 1 - float(posterior[0])
         self.row_weights = self.tiles.used * weight[best].view_as(self.tiles.used)
         self._axes = self._orthonormal((self.observed.shares * self.row_weights).sqrt()) if best else self._plain
 

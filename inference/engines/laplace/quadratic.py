@@ -1,5 +1,6 @@
 """The Laplace approximation over a working set of terms, with those that are certain integrated out."""
 
+import copy
 from typing import NamedTuple
 
 import torch
@@ -65,6 +66,18 @@ class Quadratic:
         damped = torch.linalg.solve(damping, torch.cat([self._curvature, self._slope[:, None]], dim=1))
         self._curvature, self._slope = (damped[:, :-1] + damped[:, :-1].T) / 2, damped[:, -1]
         self._take(self.optional, self.unit)
+
+    def with_likelihood(self, curvature: Tensor, slope: Tensor) -> "Quadratic":
+        """A copy with another log likelihood of the optional terms, which is given in this one's units."""
+        other = copy.copy(self)
+        other._curvature, other._slope = curvature, slope
+        other._take(self.optional, self.unit)
+        return other
+
+    @property
+    def likelihood(self) -> tuple[Tensor, Tensor]:
+        """The curvature and the slope, without the optional terms' prior."""
+        return self._curvature, self._slope
 
     def swept(self, present: Tensor) -> Tensor:
         """`(m, m + 1)`: the curvature and the slope, swept on the `present` terms (Goodnight 1979)."""

@@ -59,6 +59,19 @@ class Search:
             log_odds.append(crowd_log_odds(log_factors[self.layout.kind[quadratic.optional] == KINDS["leak"]])[None])
         return float(torch.cat(log_odds).exp().sum())
 
+    def edges_alone(self, *, every: bool) -> Quadratic:
+        """The approximation without flaws, over `every` edge or else the likely ones."""
+        is_edge = (self.layout.kind == KINDS["weights"]) & self.slabs.allowed & ~self.slabs.certain
+        terms = is_edge.nonzero()[:, 0] if every else (likely := self._candidates(1.0))[is_edge[likely]]
+        return Quadratic(self.now, self.slabs, self._certain(terms, whole=True), terms)
+
+    def at_best(self, quadratic: Quadratic) -> "Search":
+        """A copy with the terms that this approximation likes best. The parameters stay."""
+        other = self._copy()
+        found, _ = other._climb(quadratic)
+        other.present[quadratic.optional] = found
+        return other
+
     def odds(self, quadratic: Quadratic) -> TermOdds:
         return TermOdds(self.layout, quadratic.optional, self.slabs, self.setting.edges)
 
@@ -91,7 +104,7 @@ class Search:
                 self._settle(self.now.vector, learn=True)
                 learned += self._fit()
             quadratic = self._approximate(self._candidates(1.0), whole=True)
-            self._prune(quadratic)
+            self.prune(quadratic)
             tried.append(self.present)
             found, gain = self._climb(quadratic)
             level = self.evidence(quadratic) - learned
@@ -192,7 +205,7 @@ class Search:
         quadratic.disperse(self.setting.dispersion)
         return quadratic
 
-    def _prune(self, quadratic: Quadratic) -> None:
+    def prune(self, quadratic: Quadratic) -> None:
         """Keep the absent terms with the best prospects. What is known of the other edges goes into `outsiders`."""
         present, odds = self.present[quadratic.optional], self.odds(quadratic)
         best, alone, _ = prospects(quadratic, odds, present)

@@ -27,6 +27,12 @@ def covered(edges: Tensor) -> Tensor:
     )
 
 
+def never_set_apart(is_set: Tensor) -> Tensor:
+    """`(d, d)` booleans, from each group's `(g, d)` targets: the pairs that were only set together, or not at all."""
+    apart = is_set.T @ (1 - is_set)
+    return apart + apart.T == 0
+
+
 def turn_covered(weights: Tensor, variance: Tensor, may_turn: Tensor, log_odds: Tensor, random: Randomness) -> None:
     """A lazy walk over the `may_turn` edges of `(p, d, d)` draws, in place. `log_odds` is each edge's prior."""
     draw, d = count_up(len(weights), weights.device), weights.shape[-1]

@@ -41,7 +41,7 @@ class Units:
         """A reading is `(z - origin) / unit`, where the unit differs a little from draw to draw."""
         terms, at, plates = drawn.terms, search.now.at, search.plates
         whole = Likelihood(plates.whole(), search.layout, search.now.vector)
-        unit, units = self._unit(at), self._unit(terms)
+        unit, units = self.unit(at), self.unit(terms)
         known = whole.sample.known
         ones = plates.tiles.scaled(whole.sample.ones, known)
         when_set = at["origin"] + (ones * whole.residuals).sum((0, 1)) / (plates.counts @ known).clamp(min=1e-9)
@@ -71,7 +71,7 @@ class Units:
         mixing = plates.unmixing * unit / self.scale[:, None]
         return Flawed(draws, _edges(drawn.edges, unit / unit[:, None], weights, is_edge), mixing, origin)
 
-    def _unit(self, terms: dict[str, Tensor]) -> Tensor:
+    def unit(self, terms: dict[str, Tensor]) -> Tensor:
         held = 1 - terms["leak"].clamp(0, MOST_LEAK)
         follows = (1 - terms["leak"] + terms["gain"]).clamp(min=0.05)
         return self.scale * (held / follows).where(self.follows_values, 1.0)

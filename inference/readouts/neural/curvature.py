@@ -1,5 +1,6 @@
 """Whether a linear readout will do. This runs in many rounds, so it is a few small regressions on a sample of rows."""
 
+import math
 from typing import NamedTuple
 
 import torch
@@ -10,7 +11,7 @@ from biols.inference.algebra import affine, totals
 from biols.inference.data.identification import SPARE_ROWS
 from biols.inference.randomness import Randomness
 from biols.inference.readouts.contract import Reading
-from biols.inference.readouts.neural.regression import least_squares, ridge_regression, with_ones
+from biols.inference.readouts.neural.regression import cross_validated, least_squares, ridge_regression, with_ones
 from biols.inference.readouts.neural.saturation import SHARPEST, find_limits
 from biols.interventions import Interventions
 
@@ -24,6 +25,8 @@ BENT = 0.03
 """The share of the set values' held-out error that they must explain, on average."""
 CROOKED = 0.1
 """The share of a reading's error that must be a curve in the set value. Bent edges into noisy sensors fake less."""
+FAINT = 0.02
+"""A share of a variance."""
 KNOTS = 7
 FEWEST_BEYOND = 12
 FEW_SPARE, CLOSE = 10, 0.25
@@ -60,6 +63,30 @@ def assess(linear: Reading, done: Interventions[Tensor], experiment: Tensor, *, 
         return Needs(curved=False, saturated=False)
     z, done = affine(sample, unmixing), evenly(done, SAMPLE_ROWS)[:, labelled]
     return Needs(curved=False, saturated=_saturates(z, done, error, evenly(batch, SAMPLE_ROWS)))
+
+
+def linear_miss(linear: Reading, done: Interventions[Tensor], *, is_picture: bool) -> float | None:
+    """Its cross-validated error over the set values' spread, where there is a hint of a curve too faint to test.
+
+    A curve's components tail off into the noise, where those of nuisance stop short. Things that move in a picture have
+    no components to speak of, and leave an error that the noise does not explain.
+    """
+    features, d = linear.features, done.value.shape[1]
+    noise = torch.zeros_like(features[0]) if linear.noise is None else linear.noise.diagonal()
+    if not is_picture and not (features.shape[1] > d + 2 and noise.max() > FAINT):
+        return None
+    if done.known.sum(0)[done.known.any(0)].min() < features.shape[1] + SPARE_ROWS:
+        return math.inf  # too many components to be labelled
+    centred, signal = (
+        done.in_units(done.mean()).value,
+        features * (noise + 1e-12).rsqrt() * (noise.min() + 1e-12).sqrt(),
+    )
+    chosen = (evenly(known.nonzero()[:, 0], SAMPLE_ROWS) for known in done.known.T)
+    shares = [
+        cross_validated(with_ones(signal[rows]), centred[rows, j])[1] for j, rows in enumerate(chosen) if len(rows)
+    ]
+    miss = float(torch.stack(shares).sqrt().mean())
+    return miss if not is_picture or miss**2 > FAINT + noise[:d].mean() else None
 
 
 def curvature(features: Tensor, d: int, batch: Tensor) -> float:

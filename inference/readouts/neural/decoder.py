@@ -28,6 +28,10 @@ class Decoder(torch.nn.Module):
         self.register_buffer("last", torch.zeros(width + latents + 1, codes, dtype=torch.float32))
         self.register_buffer("whitener", torch.eye(codes, dtype=torch.float32))
 
+    @property
+    def layers(self) -> list[Tensor]:
+        return [self.first, self.second, self.last] if self.width else [self.last]
+
     def randomise(self, random: Randomness) -> None:
         for matrix, gain in ((self.first, 1.0), (self.second, 1.0), (self.last, 0.1)):
             inputs = len(matrix) - 1

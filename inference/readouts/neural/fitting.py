@@ -8,6 +8,7 @@ from torch import Tensor
 
 from biols.dataset import evenly
 from biols.inference.randomness import Randomness
+from biols.inference.readouts.doubt.testing import held_out
 from biols.inference.readouts.neural.decoder import Decoder
 from biols.inference.readouts.neural.guidance import counted, needs_guidance
 from biols.inference.readouts.neural.inversion import first_guess
@@ -18,7 +19,6 @@ from biols.inference.readouts.neural.state import INVERSION_STEPS, NeuralReadout
 from biols.inference.readouts.neural.supervision import Supervision
 from biols.inference.readouts.neural.training import Descent, Trainer
 
-HELD_OUT_EVERY = 16
 CORE_ROWS, CORE_ROWS_PER_LATENT = 1500, 75
 MOST_TRAINING_ROWS = 16384
 RATE, DECAY, FEW_ROWS = 0.02, 0.016, 2000
@@ -30,11 +30,6 @@ WARM_SHARES = (1 / 50, 1 / 16)
 WARM_PACE = 0.4
 WIDTH = 160
 STRAIGHT_STEPS = 100
-
-
-def held_out(rows: int, device: torch.device) -> Tensor:
-    """Rows that no round trains on, so that the error measured on them is honest."""
-    return torch.arange(rows, device=device) % HELD_OUT_EVERY == HELD_OUT_EVERY // 2
 
 
 def train_afresh(

@@ -26,6 +26,18 @@ def ridge_regression(design: Tensor, outputs: Tensor, penalties: Tensor) -> Tens
     return torch.linalg.lstsq(torch.cat([design, prior], dim=-2), wanted, driver="gels").solution
 
 
+def cross_validated(design: Tensor, wanted: Tensor) -> tuple[Tensor, Tensor]:
+    """Slopes, and the share of `wanted` that they miss in new rows, at the ridge that cross-validation prefers."""
+    squares, directions = torch.linalg.eigh((design.T @ design).double())
+    along = (wanted @ design).double() @ directions
+    ridges = squares.mean() * torch.logspace(-4, 2, 13, dtype=torch.float32).to(squares)[:, None]
+    slopes = (along / (squares + ridges)) @ directions.T
+    freedom = (1 - (squares / (squares + ridges)).sum(1) / len(design)).clamp(min=0.05)
+    missed = (slopes.to(design) @ design.T - wanted).square().sum(1) / wanted.square().sum().clamp(min=1e-12)
+    unexplained, best = (missed / freedom.square()).min(0)
+    return slopes[best].to(design), unexplained.to(design).clamp(1e-4, 1)
+
+
 def mean_where(terms: Tensor, chosen: Tensor) -> Tensor:
     """Of each column's `chosen` cells; zero where it has none."""
     return terms.where(chosen, 0.0).sum(0) / chosen.sum(0).clamp(min=1)

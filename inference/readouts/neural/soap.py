@@ -1,5 +1,8 @@
 """SOAP (Vyas et al. 2024): Adam, run in the eigenbasis of each weight matrix's gradient covariance."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
+
 import torch
 from torch import Tensor
 
@@ -48,3 +51,13 @@ class Soap:
             self.square = self.square.index_select(axis, ranking)
             self.bases[axis] = torch.linalg.qr((image + 1e-7 * image.abs().max() * basis)[:, ranking]).Q
         self.mean = self.bases[0].T @ mean @ self.bases[1]
+
+
+@contextmanager
+def differentiable(tensors: list[Tensor]) -> Iterator[None]:
+    for tensor in tensors:
+        tensor.requires_grad_(True)
+    with torch.enable_grad():
+        yield
+    for tensor in tensors:
+        tensor.requires_grad_(False)

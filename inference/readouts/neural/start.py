@@ -5,7 +5,7 @@ from torch import Tensor
 
 from biols.inference.algebra import affine
 from biols.inference.readouts.neural.compression import principal_directions
-from biols.inference.readouts.neural.regression import least_squares, with_ones
+from biols.inference.readouts.neural.regression import cross_validated, least_squares, with_ones
 from biols.interventions import Interventions
 
 STILL_CODES, STILL_RIDGE = 4, 0.01
@@ -21,7 +21,7 @@ def linear_start(code: Tensor, done: Interventions[Tensor], ranged: Tensor, core
         is_set = done.known[core, j]
         if ranged[j]:
             design, rows = with_ones(code), core[is_set]
-            slopes, unexplained = _ridge(design[rows] * weights[rows], done.value[rows, j] * weights[rows, 0])
+            slopes, unexplained = cross_validated(design[rows] * weights[rows], done.value[rows, j] * weights[rows, 0])
             z[:, j] = design @ slopes / (1 - unexplained).clamp(min=0.2)
         else:
             design = with_ones(code[:, : STILL_CODES * len(ranged)])
@@ -34,18 +34,6 @@ def linear_start(code: Tensor, done: Interventions[Tensor], ranged: Tensor, core
         squares, directions = (part[..., : int(unlabelled.sum())] for part in principal_directions(leftover[core]))
         z[:, unlabelled.nonzero()[: len(squares), 0]] = leftover @ directions / squares.sqrt().float()
     return z, error
-
-
-def _ridge(design: Tensor, wanted: Tensor) -> tuple[Tensor, Tensor]:
-    """Slopes, and the share of `wanted` that they miss in new rows, at the ridge that cross-validation prefers."""
-    squares, directions = torch.linalg.eigh((design.T @ design).double())
-    along = (wanted @ design).double() @ directions
-    ridges = squares.mean() * torch.logspace(-4, 2, 13, dtype=torch.float32).to(squares)[:, None]
-    slopes = (along / (squares + ridges)) @ directions.T
-    freedom = (1 - (squares / (squares + ridges)).sum(1) / len(design)).clamp(min=0.05)
-    missed = (slopes.float() @ design.T - wanted).square().sum(1) / wanted.square().sum().clamp(min=1e-12)
-    unexplained, best = (missed / freedom.square()).min(0)
-    return slopes[best].float(), unexplained.float().clamp(1e-4, 1)
 
 
 def _stillest(design: Tensor, is_set: Tensor) -> tuple[Tensor, Tensor]:

@@ -1,15 +1,15 @@
 """A neural readout, as it is stored and used."""
 
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import torch
 from torch import Tensor
 
 from biols.inference.mechanisms.linear import Mechanisms
-from biols.inference.readouts.contract import Readout
+from biols.inference.readouts.contract import Readout, ReadoutData
 from biols.inference.readouts.neural.compression import Compression
 from biols.inference.readouts.neural.decoder import Decoder
-from biols.inference.readouts.neural.supervision import nothing_done
+from biols.inference.readouts.neural.supervision import Supervision, nothing_done
 
 if TYPE_CHECKING:
     from biols.inference.readouts.neural.inversion import Laplace
@@ -23,6 +23,7 @@ class NeuralReadout(Readout):
     """`x = expand(decoder(z)) + noise`. Features are the latents: `centre + unit * z`, in the user's units."""
 
     compression_type: type[Compression]
+    decoder_type: Any = Decoder
     centre: Tensor
     unit: Tensor
     labelled: Tensor
@@ -48,7 +49,7 @@ class NeuralReadout(Readout):
         super().__init__()
         self.shape, self.first_rows, self.curved = shape, first_rows, width > 0
         self.compression = self.compression_type(shape, codes)
-        self.decoder = Decoder(latents, width, codes)
+        self.decoder = self.decoder_type(latents, width, codes)
         for name in ("centre", "unit"):
             self.register_buffer(name, torch.zeros(latents, dtype=torch.float64))
         for name, value in {"actuator": 1.0, "low": -torch.inf, "high": torch.inf, "margin": 0.0}.items():
@@ -65,6 +66,12 @@ class NeuralReadout(Readout):
         rows, latents = self.known.shape
         sizes = {"latents": latents, "width": self.decoder.width, "codes": len(self.decoder.whitener), "rows": rows}
         return {"shape": self.shape, **sizes, "first_rows": self.first_rows}
+
+    def knows(self, data: ReadoutData) -> bool:
+        """Whether these rows have the shape, and name the latents, of those that it was trained on."""
+        supervision = Supervision.of(data.done)
+        labels = supervision.usable.tolist(), supervision.ranged.tolist()
+        return self.shape == data.shape and (self.labelled.tolist(), self.ranged.tolist()) == labels
 
     def encode(self, x: Tensor) -> Tensor:
         """A latent that saturates the readout is given its expected value, as if nothing were set."""

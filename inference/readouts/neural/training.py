@@ -5,7 +5,6 @@ ELBO, and then updates in closed form all that has one: the latents' axes, the c
 """
 
 from collections.abc import Iterator
-from contextlib import contextmanager
 from dataclasses import dataclass
 
 import pyro
@@ -20,7 +19,7 @@ from biols.inference.readouts.neural.decoder import Decoder
 from biols.inference.readouts.neural.dense_scm import fit_mechanisms, free_scatters, scatters
 from biols.inference.readouts.neural.inversion import Laplace, energy, invert, misfit, noisiness_of
 from biols.inference.readouts.neural.regression import with_ones
-from biols.inference.readouts.neural.soap import Soap
+from biols.inference.readouts.neural.soap import Soap, differentiable
 from biols.interventions import Interventions
 
 BATCH = 256
@@ -78,7 +77,7 @@ class Trainer:
         self.decoder, self.codes, self.done, self.z = decoder, codes, done, z
         self.actuator, self.random = actuator, random
         self.unscaled = (done.value == 0).all(0)
-        self.layers = [decoder.first, decoder.second, decoder.last] if decoder.width else [decoder.last]
+        self.layers = decoder.layers
         self.optimisers = [Soap(layer) for layer in self.layers]
 
     def prior(self, rows: Tensor) -> IntervenedSCM:
@@ -94,7 +93,7 @@ class Trainer:
         """Fit the decoder to the latents as they stand, so that it has slopes to refine them by."""
         size = self.codes[rows].square().mean(1) + 0.1
         for step, batch in zip(range(steps), self._batches(len(rows)), strict=False):
-            with _differentiable(self.layers):
+            with differentiable(self.layers):
                 squares = misfit(self.decoder, self.codes[rows[batch]], self.z[rows[batch]]).square().sum(1)
                 gradients = torch.autograd.grad((squares / size[batch]).mean(), self.layers)
             self._descend(gradients, rate * min(1.0, (step + 1) / 20), 0.0)
@@ -121,13 +120,13 @@ class Trainer:
     def _step(self, rows: Tensor, guide: Laplace, descent: Descent, step: int) -> None:
         """One step on the ELBO. The guide's mean first catches up with the decoder, or it would hold it back."""
         codes, prior, mode = self.codes[rows], self.prior(rows), guide.mode
-        with _differentiable([mode]):
+        with differentiable([mode]):
             energies = energy(misfit(self.decoder, codes, mode), guide.noisiness, prior, mode)
             (gradient,) = torch.autograd.grad(energies.sum(), mode)
         guide = guide._replace(mode=_newton(guide, gradient, energies.detach()))
 
         white = descent.temperature(step) * self.random.normal(*mode.shape).float()
-        with _differentiable([guide.mode, *self.layers]):
+        with differentiable([guide.mode, *self.layers]):
             loss = negative_elbo(model, laplace_guide, self.decoder, prior, codes, guide, white)
             gradient, *gradients = torch.autograd.grad(loss, [guide.mode, *self.layers])
         self.z[rows] = _newton(guide, gradient, energies.detach(), white)
@@ -192,13 +191,3 @@ def _newton(guide: Laplace, gradient: Tensor, energies: Tensor, white: Tensor | 
     return guide.displaced(
         -LATENT_STEP * pull * (energies / pull.square().sum(1).clamp(min=1e-9)).clamp(max=1)[:, None]
     )
-
-
-@contextmanager
-def _differentiable(tensors: list[Tensor]) -> Iterator[None]:
-    for tensor in tensors:
-        tensor.requires_grad_(True)
-    with torch.enable_grad():
-        yield
-    for tensor in tensors:
-        tensor.requires_grad_(False)
