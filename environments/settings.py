@@ -51,7 +51,7 @@ class EnvironmentSettings(Settings):
     network: str | None = None
     """A file that gives the graph and weights, in place of the four keys above."""
     noise: tuple[PositiveFloat, PositiveFloat] | None = None
-    """The range of the variables' noise deviations: by default 1 to e^2, or 1 to 2 for pictures and the spectrometer."""
+    """The range of the variables' noise deviations: by default 1 to e^2, or 1 to 2 for pictures and spectra."""
     noise_scale: PositiveFloat = 1.0
     actuator_noise: NonNegativeFloat = 0.1
     safe_range: tuple[float, float] | None = None

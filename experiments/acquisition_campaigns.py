@@ -42,35 +42,26 @@ class Cell:
             "device": "cpu",
             "environment": {"kind": self.kind, "host": "local", **graph},
             "design": {"max_targets": self.targets, "samples": self.nodes + 10},
-            "posterior": {"readout": {"chemistry": "conv"}.get(self.kind, self.kind)},
+            "posterior": {"readout": self.kind},
         }
         return [shared | {"seed": seed} for seed in seeds]
 
 
-def side_by_side(configs: Sequence[dict], *, batch_opening: bool) -> Iterator[list[Campaign]]:
+def side_by_side(configs: Sequence[dict]) -> Iterator[list[Campaign]]:
     """The campaigns after each round, as `biols compare` runs them, for as long as the caller goes on.
 
-    With `batch_opening`, experiments 2 to nodes / max_targets are asked for together, which spares the slowest fits.
+    Experiments 2 to nodes / max_targets are asked for together, which spares the slowest fits.
     """
     with tempfile.TemporaryDirectory() as folder:
         campaigns = [Campaign.create(Path(folder, str(c["seed"])), c, outputs=False) for c in configs]
         space = campaigns[0].space
         done, opening = 0, math.ceil(len(space.names) / space.max_targets)
         while done < configs[0]["rounds"]:
-            count = max(opening - 1, 1) if batch_opening and done == 1 else 1
+            count = max(opening - 1, 1) if done == 1 else 1
             for campaign in campaigns:
                 _run_round(campaign, count, done, Path(folder))
             done += count
             yield campaigns
-
-
-def final_round(config: dict, kind: str, strength: str) -> dict:
-    """Where `random` or `cover` ends. They never read what was learned, so one fit at the end is enough."""
-    acquisition = {"kind": kind, "options": {"strength": strength if strength == "ends" else float(strength)}}
-    with tempfile.TemporaryDirectory() as folder:
-        campaign = Campaign.create(Path(folder, "run"), config | {"acquisition": acquisition}, outputs=False)
-        _run_round(campaign, config["rounds"], 0, Path(folder))
-        return campaign.rounds[-1]
 
 
 def _run_round(campaign: Campaign, count: int, done: int, scratch: Path) -> None:

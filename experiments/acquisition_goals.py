@@ -52,7 +52,7 @@ def goals(scratch: Path, *, seeds: range = fresh_seeds(10), nodes: int = 10) -> 
     ER-2 worlds with 4 targets a round, in each of which a pair of variables is drawn from those joined by a path.
     `effect` is asked for the total effect of the first on the second, and `reach` to bring the second half as far as
     any one variable can push it. The truth poses and marks these questions, and no acquisition sees it. Each must match
-    the mean error that the default has after a [baseline's rounds](#rows-saved). For `reach`, both arms are marked by
+    the mean error that the default has after all [its rounds](#savings-behind-a-linear-readout). For `reach`, both arms are marked by
     the setting that `reach` takes from their posterior: the distance of its mean from the goal, in noise deviations.
 
     A saving is the first crossing of a noisy curve, which flatters it; the runs stop there, so they give no interval.
@@ -67,7 +67,7 @@ def goals(scratch: Path, *, seeds: range = fresh_seeds(10), nodes: int = 10) -> 
         pairs = zip(questions, campaigns, strict=True)
         return [{"samples": c.rounds[-1]["samples"], "error": question.error(goal, c)} for question, c in pairs]
 
-    for campaigns in side_by_side(configs, batch_opening=True):
+    for campaigns in side_by_side(configs):
         if campaigns[0].rounds[-1]["samples"] == cell.rounds * campaigns[0].space.samples:
             finals = {goal: marks(goal, campaigns) for goal in ("effect", "reach")}
     rows: list[Row] = []
@@ -75,7 +75,7 @@ def goals(scratch: Path, *, seeds: range = fresh_seeds(10), nodes: int = 10) -> 
         pairs = zip(configs, questions, strict=True)
         own = [config | {"acquisition": {"kind": goal, "options": asked.options[goal]}} for config, asked in pairs]
         rounds = []
-        for campaigns in side_by_side(own, batch_opening=True):
+        for campaigns in side_by_side(own):
             rounds.append(marks(goal, campaigns))
             arms = {DEFAULT: dict(enumerate(zip(final))), goal: dict(enumerate(zip(*rounds, strict=True)))}
             saving = Comparison(arms, "error").saving(goal, DEFAULT)

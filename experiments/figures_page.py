@@ -15,6 +15,7 @@ BENCHMARKS = (
     "flaws",
     "slips",
     "neural_readouts",
+    "curved_readouts",
     "acquisition_savings",
     "acquisition_goals",
     "chamber",

@@ -14,7 +14,6 @@ from records import Row, Table
 from runner import main
 from tallies import EdgeTally
 
-from biols.agent import Campaign
 from biols.agent.loop.scoring import Scorer
 from biols.environments.sampling import random_experiments
 from biols.files import read_data
@@ -93,42 +92,11 @@ def reference(scratch: Path, *, data: Path, seeds: range = fresh_seeds(1)) -> li
     return [Table(table)]
 
 
-def loops(scratch: Path, *, seeds: range = fresh_seeds(4)) -> list[Table]:
-    """Closed loops behind neural readouts.
-
-    5 variables, ER-1 and ER-2 in turn, with 100 rows a round. Figures are means, with the worst world in brackets. A
-    campaign that ends above an E-SHD of 1 counts with one round more than it ran.
-    """
-    rows: list[Row] = []
-    for kind, rounds in [("chemistry", 20), ("mlp", 10)]:
-        ends = []
-        for seed in seeds:
-            environment = {"kind": kind, "nodes": 5, "degree": 1 + seed % 2, "host": "local"}
-            config = {"seed": seed, "rounds": rounds, "environment": environment, "design": {"samples": SET_ROWS}}
-            campaign = Campaign.create(scratch / f"{kind}-{seed}", config, outputs=False)
-            campaign.run()
-            history = campaign.rounds
-            last_above = max((row["samples"] for row in history if row["eshd"] > 1), default=0)
-            ends.append((history[-1]["eshd"], history[-1]["mcc"], last_above + SET_ROWS))
-        error, match, needed = np.transpose(ends)
-        rows.append(
-            {
-                "World": f"`{kind}`",
-                "Rounds": rounds,
-                "Final E-SHD": f"{error.mean():.2f} ({error.max():.2f})",
-                "Final MCC": f"{match.mean():.3f} ({match.min():.3f})",
-                "Rows from which E-SHD stays at most 1": f"{needed.mean():,.0f} ({needed.max():,.0f})",
-            }
-        )
-    return [Table(rows)]
-
-
 def mlp_calibration(scratch: Path, *, seeds: range = fresh_seeds(16)) -> list[Table]:
     """Calibration behind curved vectors.
 
     Worlds of 10 variables, ER-1 and ER-2 in turn, with weights from 0.05 to 2, and 1,000 rows in 20 random target sets.
-    The middle bins hold about one pair in a hundred, so their sampling error is large. The constants that turn a
-    decoder's error into doubt were chosen on worlds of this kind, and may suit other instruments less well.
+    The middle bins hold about one pair in a hundred, so their sampling error is large.
     """
     return _calibrate("auto", seeds, kind="mlp")
 
@@ -137,8 +105,7 @@ def conv_calibration(scratch: Path, *, seeds: range = fresh_seeds(30)) -> list[T
     """Calibration behind pictures.
 
     The same for `chemistry` at 24 x 24 pixels. The readout is set to `conv`, since `auto` would read the worlds that do
-    not saturate linearly. The widening of `conv`'s intervals for noise was prompted by a run on these worlds, so their
-    coverage is not an untouched test.
+    not saturate linearly.
     """
     return _calibrate("conv", seeds, kind="chemistry", readout_size=24)
 
@@ -152,7 +119,7 @@ def _calibrate(readout: str, seeds: range, *, kind: str, **settings: int) -> lis
     return [edges.bins(), edges.summary()]
 
 
-PARTS = (graphs, reference, loops, mlp_calibration, conv_calibration)
+PARTS = (graphs, reference, mlp_calibration, conv_calibration)
 
 if __name__ == "__main__":
     main(__file__, PARTS)

@@ -7,6 +7,7 @@ from dataclasses import dataclass, field
 import numpy as np
 from records import Row, Table
 
+from biols.agent.compare.history import History
 from biols.environments.simulator import Simulator
 from biols.environments.truth import bent_edges, true_findings, true_weights
 from biols.inference import Posterior
@@ -35,6 +36,12 @@ class EdgeTally:
         self.real += (weights != 0)[pairs].tolist()
         is_judged = (weights != 0) & ~bent_edges(world) & ~np.isnan(low)
         self.covered += ((low <= weights) & (weights <= high))[is_judged].tolist()
+
+    def add_rounds(self, history: History) -> None:
+        pairs = ~np.eye(len(history["names"]), dtype=bool)
+        for probabilities in history["probabilities"]:
+            self.stated += np.array(probabilities)[pairs].tolist()
+            self.real += np.array(history["truth"])[pairs].tolist()
 
     @property
     def sure(self) -> np.ndarray:

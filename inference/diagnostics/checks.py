@@ -14,6 +14,12 @@ from biols.findings import Check, Finding, Kind
 
 LOOSE_CLAMP, UNSTABLE_EFFECTS, UNSTABLE_NOISE = 0.25, 1.4, 8.0
 SURE = 0.9
+CURVE_MISSED = Check(
+    "linear readout",
+    False,
+    "The readout is curved, but is read as linear. The edges' doubt includes that error. With posterior.readout = "
+    '"auto", the curve is learned.',
+)
 
 
 class Symptoms(NamedTuple):

@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 
 from biols.findings import Check, Finding
-from biols.inference.diagnostics.checks import UNSTABLE_EFFECTS, Symptoms, all_identified, run_checks
+from biols.inference.diagnostics.checks import CURVE_MISSED, UNSTABLE_EFFECTS, Symptoms, all_identified, run_checks
 from biols.inference.diagnostics.findings import Instrument, describe_flaws, describe_instrument
 from biols.inference.diagnostics.power import least_power
 from biols.inference.engines.laplace.dispersion import Dispersion
@@ -62,7 +62,7 @@ def examine(
     problem, visible = latents.problem, latents.problem.found.visible
     if problem.reading is None or not visible.any():
         return Examination([], [], torch.ones_like(noise))
-    is_trained = problem.reading.error is not None
+    is_trained = problem.reading.error is not None or problem.reading.hides_curve
     blur = latents.noise.diagonal().clamp(min=0).sqrt()
     kept = least_power(problem.statistics.free.freedom, weights, noise, blur, latents.systematic_error)
     power, identified = kept if is_trained else torch.ones_like(kept), all_identified(problem.names, visible)
@@ -126,7 +126,7 @@ def examine(
         flawed = with_scale_error(flawed, problem.reading.scale_error[seen], prior.random)
     findings += describe_instrument(_instrument(search, is_flawed, is_trained))
     symptoms = Symptoms(names, slip, dispersion.effects / wary.dispersion, dispersion.noise / wary.dispersion)
-    checks = [identified, *run_checks(symptoms, findings)]
+    checks = [identified, *run_checks(symptoms, findings), *[CURVE_MISSED] * problem.reading.hides_curve]
     is_sound = not is_flawed and all(check.passed for check in checks)
     return Examination(checks, findings, power, flawed, share, chain_error, (passed or rows) * is_sound)
 

@@ -44,6 +44,8 @@ class Latents:
     def systematic_error(self) -> Tensor:
         """`(d,)`: the deviation of what a trained readout may get wrong smoothly."""
         reading = self.problem.reading
+        if reading is not None and reading.hides_curve:
+            return self.misreading.nan_to_num(0.0)
         if reading is None or reading.error is None:
             return torch.zeros_like(self.centre)
         return reading.error * self.stretch.abs()

@@ -167,4 +167,4 @@ OUTLIER_BREADTH = 3.0
 SLOPE_CHANGE = 0.3
 """The deviation of the change in a reading's slope, as a share, over about one deviation of its variable."""
 MISREADINGS = tuple(2.0**power for power in range(13))
-"""How many times its stated variance the error of the weights' estimates is. Each is equally likely."""
+"""How many times its stated variance the error of the weights' estimates is. Each is half as likely as the last."""

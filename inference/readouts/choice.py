@@ -2,7 +2,10 @@
 
 import math
 from collections.abc import Callable
+from dataclasses import replace
 from functools import partial
+
+from torch import Tensor
 
 from biols.dataset import Dataset
 from biols.errors import InputError
@@ -11,9 +14,9 @@ from biols.inference.readouts.contract import Reading, Readout, ReadoutData
 from biols.inference.readouts.encoder.pretrained import PRETRAINED
 from biols.inference.readouts.encoder.readout import EncoderReadout
 from biols.inference.readouts.identity import IdentityReadout
-from biols.inference.readouts.kernel.readout import MOST_CELLS, KernelReadout
+from biols.inference.readouts.kernel.readout import KernelReadout
 from biols.inference.readouts.linear import LinearReadout
-from biols.inference.readouts.neural.curvature import assess, linear_miss
+from biols.inference.readouts.neural.curvature import Needs, assess, linear_miss
 from biols.inference.readouts.neural.readouts import ConvReadout, MlpReadout
 from biols.inference.readouts.neural.supervision import Supervision
 from biols.inference.readouts.plugins.loading import load_readout
@@ -23,12 +26,14 @@ BUILT_IN: dict[str, type[Readout]] = {
     readout.kind: readout
     for readout in (IdentityReadout, LinearReadout, KernelReadout, MlpReadout, ConvReadout, EncoderReadout)
 }
-FEWEST_ROWS = 64
-"""For a network to learn from."""
+FEWEST_ROWS, RIVAL_ROWS = 64, 40
+"""For a network to learn from; and for each variable, before it can rival the Gaussian process."""
 CLEARLY = 0.8
 """Where no test shows a curve, a curved readout must miss by less than this share of what the line does."""
-WELL_READ = 0.35
-"""A readout that misses unseen set values by less than this share of their spread needs no rival."""
+WELL_READ = 0.15
+"""A readout that has learned every variable, and errs by less than this share of their spread, needs no rival."""
+
+Trainer = Callable[[], Reading]
 
 
 def read(rows: ReadoutData, kind: str, previous: Readout | None, *, settled: bool) -> Reading:
@@ -40,13 +45,21 @@ def read(rows: ReadoutData, kind: str, previous: Readout | None, *, settled: boo
     _check_suits(kind, rows)
     if previous is not None and _may_stay(previous, kind) and (reading := previous.refit(rows, settled=settled)):
         return reading
-    best = linear = LinearReadout.fit(rows)
-    trainers, least = _candidates(rows, kind, linear, was_curved=previous is not None and previous.curved)
+    linear, ranged = LinearReadout.fit(rows), rows.done.only(Supervision.of(rows.done).ranged)
+    (n, rank), d, was_curved = linear.features.shape, len(rows.rows.names), previous is not None and previous.curved
+    if n < 3 * d + SPARE_ROWS or rank < d or not Supervision.of(rows.done).usable.any():
+        return linear
+    needs = assess(linear, ranged, rows.experiment, expects_curves=was_curved or kind not in ("auto", "linear"))
+    best = replace(linear, hides_curve=needs.curved)
+    trainers, least = ([], 0.0) if kind == "linear" else _candidates(rows, kind, linear, needs, was_curved=was_curved)
     for train in trainers:
         reading = train()
-        if (miss := _miss(reading, rows)) < least:
+        assert reading.error is not None and reading.unlearned is not None
+        whole, spread = reading.features.std(0), rows.done.deviation()
+        if (miss := _share(reading.error, spread.where(spread > 0, whole), rows)) < least:
             best, least = reading, miss
-        if miss < WELL_READ:
+        is_well_read = _share(reading.error, whole, rows) < WELL_READ and not reading.unlearned.any()
+        if is_well_read and reading.readout.kind != "gp":  # it goes first only where a rival costs little
             break
     return best
 
@@ -58,39 +71,42 @@ def _may_stay(previous: Readout, kind: str) -> bool:
 
 
 def _candidates(
-    rows: ReadoutData, kind: str, linear: Reading, *, was_curved: bool
-) -> tuple[list[Callable[[], Reading]], float]:
-    """The readouts to train, the most promising first, and the `_miss` that they must beat to replace the line."""
+    rows: ReadoutData, kind: str, linear: Reading, needs: Needs, *, was_curved: bool
+) -> tuple[list[Trainer], float]:
+    """The readouts to train, the most promising first, and the miss that they must beat to replace the line.
+
+    A miss is the error in rows that did not train the readout, over the spread of the set values.
+    """
     supervision, (n, rank), is_picture = Supervision.of(rows.done), linear.features.shape, len(rows.shape) == 3
-    d, expects_curves = len(supervision.ranged), was_curved or kind != "auto"
-    if kind == "linear" or n < 3 * d + SPARE_ROWS or rank < d or not supervision.usable.any():
-        return [], math.inf
-    ranged = supervision.done.only(supervision.ranged)
-    needs = assess(linear, ranged, rows.experiment, expects_curves=expects_curves)
-    is_suspect = not any(needs) and (is_picture or KernelReadout.suits(rows)) and supervision.ranged.any()
-    bar = linear_miss(linear, ranged, is_picture=is_picture) if is_suspect else None
+    d, ranged = len(supervision.ranged), supervision.done.only(supervision.ranged)
+    has_few_rows, bar = rows.told <= KernelReadout.room(d), math.inf if needs.curved else None
+    if not any(needs) and (is_picture or has_few_rows) and supervision.ranged.any():
+        bar = linear_miss(linear, ranged, is_picture=is_picture)
+
     network = ConvReadout if kind == "conv" or (kind == "auto" and is_picture) else MlpReadout
-    trainers: dict[str, Callable[[], Reading]] = {}
+    model = kind.removeprefix(PRETRAINED) if kind.startswith(PRETRAINED) else None
+    able: dict[str, Trainer] = {}
     if is_picture and supervision.ranged.any():
-        model = kind.removeprefix(PRETRAINED) if kind.startswith(PRETRAINED) else None
-        trainers[kind if model else "encoder"] = partial(EncoderReadout.fit, rows, model)
-    if KernelReadout.suits(rows):
-        trainers["gp"] = partial(KernelReadout.fit, rows)
+        able[kind if model else "encoder"] = partial(EncoderReadout.fit, rows, model)
     if n >= max(FEWEST_ROWS, 4 * d):
-        trainers[network.kind] = partial(network.fit, rows, curved=needs.curved or bar is not None, rank=rank)
-    if kind != "auto" or not (needs.curved or bar):
-        wanted = kind if kind != "auto" else network.kind if needs.saturated else None
-        return [trainers[wanted]] if wanted in trainers else [], math.inf
-    if not supervision.ranged[supervision.usable].all():  # a single value teaches an encoder nothing
-        trainers.pop("encoder", None)
-    return list(trainers.values())[:2], CLEARLY * bar if bar else math.inf
+        able[network.kind] = partial(network.fit, rows, curved=bar is not None, rank=rank)
+    if KernelReadout.room(d) >= 3 * d + SPARE_ROWS:
+        able["gp"] = partial(KernelReadout.fit, rows)
+
+    if kind != "auto":
+        wanted = [kind]
+    elif bar is None:
+        wanted = [network.kind] * needs.saturated
+    else:  # a single set value teaches an encoder nothing
+        wanted = ["encoder"] * bool(supervision.ranged[supervision.usable].all())
+        wanted += ["gp", *[network.kind] * (n >= RIVAL_ROWS * d)] if has_few_rows else [network.kind, "gp"]
+    least = bar * (1 / CLEARLY if was_curved else CLEARLY) if bar and kind == "auto" else math.inf
+    return [able[name] for name in wanted if name in able][:2], least
 
 
-def _miss(reading: Reading, rows: ReadoutData) -> float:
-    """The variables' mean error in rows that did not train the readout, as a share of their spread."""
-    assert reading.error is not None
-    shares = (reading.error / reading.features.std(0)).nan_to_num(1.0).clamp(max=1)
-    return float(shares[Supervision.of(rows.done).usable].mean())
+def _share(error: Tensor, spread: Tensor, rows: ReadoutData) -> float:
+    """The mean over the variables that set values name."""
+    return float((error / spread).nan_to_num(1.0).clamp(max=1)[Supervision.of(rows.done).usable].mean())
 
 
 def _check_suits(kind: str, rows: ReadoutData) -> None:
@@ -98,11 +114,8 @@ def _check_suits(kind: str, rows: ReadoutData) -> None:
         raise InputError(
             f'posterior.readout = "{kind}" needs images, but each row holds {rows.shape[0]} columns. Use "auto".'
         )
-    if kind == "gp" and not KernelReadout.suits(rows):
-        raise InputError(
-            f'posterior.readout = "gp" takes at most {MOST_CELLS:,} rows times variables, and there are '
-            f'{rows.done.value.numel():,}. Use "auto", which goes on to a network.'
-        )
+    if kind == "gp" and KernelReadout.room(d := len(rows.rows.names)) < 3 * d + SPARE_ROWS:
+        raise InputError(f'posterior.readout = "gp" cannot hold the rows that {d} variables need. Use "mlp".')
 
 
 def plugin_class(kind: str) -> type[Readout] | None:

@@ -134,6 +134,8 @@ class Reading:
     """`(k, k)` covariance of what the columns' offsets add to each experiment's features; None if none were seen."""
     error: Tensor | None = None
     """`(d,)`, for a trained readout, whose features are the latents: the root mean square error that may be smooth."""
+    hides_curve: bool = False
+    """Whether a linear readout is known to miss a curve. All that it gets wrong of the set values may then be smooth."""
     unlearned: Tensor | None = None
     """`(d,)` whether it fails that test on the variable's set values."""
     evidence: WeightEvidence | None = None

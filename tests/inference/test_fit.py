@@ -181,7 +181,7 @@ def test_offsets_are_learned_where_experiments_shift_and_only_there(world):
         ({"drift": 1}, "no drift"),
         ({"tail_degrees": 3}, "Gaussian noise"),
         ({"nonlinearity": 1}, "linear mechanisms"),
-        ({"saturation": 2}, "clamps hold"),
+        ({"saturation": 2}, "linear readout"),
     ],
 )
 def test_a_broken_assumption_is_named_and_leaves_no_certain_false_edge(world, flaw, check):

@@ -53,7 +53,7 @@ def under_misreading(search: Search, evidence: WeightEvidence | None) -> Misread
         quadratic = exact.with_likelihood(curvature, slope)
         best = best.at_best(quadratic)
         empty = gain - (len(along) * math.log(factor) + float((along.square() / strengths).sum()) / factor) / 2
-        levels.append(empty + _log_mass(best, quadratic))
+        levels.append(empty + _log_mass(best, quadratic) - math.log(factor))
         found.append((best, quadratic))
         factors.append(factor)
         if levels[-1] < max(levels) - NEGLIGIBLE:

@@ -9,12 +9,11 @@ from torch import Tensor
 
 from biols.inference.algebra import count_up, eye
 from biols.inference.readouts.doubt.evidence import WeightEvidence
-from biols.inference.readouts.neural.dense_scm import causal_order, fit_mechanisms, free_scatters
+from biols.inference.readouts.doubt.ordering import best_order
+from biols.inference.readouts.neural.dense_scm import fit_mechanisms, free_scatters
 from biols.inference.readouts.neural.regression import mean_where, with_ones
 from biols.interventions import Interventions
 
-FINEST_CLAMP = 0.01
-"""In the latents' own units, in which they are of size one."""
 MOST_PATTERNS = 256
 
 
@@ -24,6 +23,7 @@ class DenseFit:
         z: Tensor,
         done: Interventions[Tensor],
         actuator: Tensor,
+        order: Tensor | None = None,
         doubt: Tensor | None = None,
         row_weights: Tensor | float = 1.0,
     ) -> None:
@@ -36,8 +36,10 @@ class DenseFit:
         self.scatter = free_scatters(z, self.is_free * row_weights)
         if doubt is not None:
             self.scatter[:, :d, :d] += torch.einsum("nj,nab->jab", self.is_free, doubt)
-        self.order = causal_order(self.scatter, _follows(z, done))
-        self.weights, self.intercept, self.noise = (part.double() for part in fit_mechanisms(self.scatter, self.order))
+        self.order = best_order(self.scatter, z, done) if order is None else order
+        # Latents that are being fitted could make a noise vanish. Any prior would bias a small one that is real.
+        mechanisms = fit_mechanisms(self.scatter, self.order, prior_variance=float(doubt is not None))
+        self.weights, self.intercept, self.noise = (part.double() for part in mechanisms)
         self.to_residuals = eye(d, z) - self.weights
         self.goal = done.value.where(done.known, mean_where(z, done.unknown))
         unknown = mean_where((z - self.goal).square(), done.unknown).sqrt().maximum(actuator)
@@ -121,18 +123,3 @@ class DenseFit:
         information[:d, :, :d] += torch.einsum("g,gjk,gli->ijkl", counts, total, total)
         score[:d] -= torch.einsum("g,gji->ij", counts, total)
         return information.flatten(2).flatten(0, 1), score.flatten()
-
-
-def _follows(z: Tensor, done: Interventions[Tensor]) -> Tensor:
-    """`[source, target]`: twice the log likelihood ratio for a variable left alone following another's set values.
-
-    Set values are randomised, so a reading's errors hardly touch this, while they can overturn partial correlations.
-    """
-    is_set, is_free, values = done.known.double(), done.free.double(), done.in_units(done.mean()).value
-    rows, free = is_set.T @ is_free, z * is_free
-    means, value_means = is_set.T @ free / rows.clamp(min=1), values.T @ is_free / rows.clamp(min=1)
-    squares = (is_set.T @ free.square() - rows * means.square()) * (
-        values.square().T @ is_free - rows * value_means.square()
-    )
-    explained = (values.T @ free - rows * means * value_means).square() / squares.clamp(min=1e-12)
-    return -(rows - 2).clamp(min=0) * (1 - explained.clamp(max=0.999)).log()

@@ -12,7 +12,7 @@ from biols.inference.algebra import affine, eye
 from biols.inference.model.priors import SLOPE_CHANGE
 from biols.inference.model.tails import weigh_tails
 from biols.inference.randomness import Randomness
-from biols.inference.readouts.doubt.dense_fit import FINEST_CLAMP, DenseFit
+from biols.inference.readouts.doubt.dense_fit import DenseFit
 from biols.inference.readouts.doubt.evidence import WeightEvidence
 from biols.inference.readouts.doubt.testing import untested_variance
 from biols.inference.readouts.neural.regression import least_squares, mean_where, with_ones
@@ -24,6 +24,8 @@ KNOTS, KNOT_WIDTH = (-2.0, -1.0, 0.0, 1.0, 2.0), 0.6
 RIDGE_TERMS, FEWEST_RIDGES = 480, 16
 MOST_STEPS, SETTLED = 6, 10.0
 VOLUME_ROWS, WEIGHINGS = 2048, 2
+FINEST_CLAMP = 0.01
+"""Over the deviation of the set values."""
 MOST_LATENTS = 32
 """The evidence has the fourth power of the latents in it."""
 
@@ -83,7 +85,9 @@ def fit_warp(
     deviation = torch.cat([u.new_ones(d + 1, d), SLOPE_CHANGE * own.T, (error / spread).expand(mixed.shape[1], -1)])
     deviation[d + 1 :] *= noise is None
     terms = deviation.nonzero(as_tuple=True)
-    newton = _Newton(warp, terms, deviation[terms].pow(-2), done, error.clamp(min=FINEST_CLAMP), u)
+    finest = FINEST_CLAMP * done.deviation().where(done.deviation() > 0, 1.0)
+    actuator = (error if noise is None else noise.sqrt() / warp.unit).maximum(finest)
+    newton = _Newton(warp, terms, deviation[terms].pow(-2), done, actuator, u)
     for step in warp.steps:
         if newton.advance(step) < SETTLED:
             break
@@ -139,6 +143,7 @@ class _Newton:
 
     def _look(self, u: Tensor) -> None:
         (function, latent), done, n = self.terms, self.done, len(u)
+        self.order: Tensor | None = None
         for _ in range(WEIGHINGS):  # a row that is read far off must not decide
             scm = self._fit(u)
             squares = (scm.residuals.square() * scm.precision / self.row_weights).sum(1)
@@ -166,7 +171,9 @@ class _Newton:
 
     def _fit(self, u: Tensor) -> DenseFit:
         actuator = mean_where((u - self.done.value).square() * self.row_weights, self.done.known).sqrt()
-        return DenseFit(u, self.done, actuator.maximum(self.error), row_weights=self.row_weights)
+        scm = DenseFit(u, self.done, actuator.maximum(self.error), self.order, row_weights=self.row_weights)
+        self.order = scm.order
+        return scm
 
     def _level(self, change: Tensor) -> Tensor:
         scm, step = self.scm, torch.zeros_like(self.warp.steps[0]).index_put(self.terms, change)

@@ -3,7 +3,7 @@
     codes = [z, 1] A + f(z) + noise
 
 `A` has a flat prior. The codes share one kernel, and both `f` and the noise have a covariance between codes. Along the
-axes that make both diagonal, code `c` has the covariance `signal[c] * kernel + I`, so one eigendecomposition serves all.
+axes that make both diagonal, code `c` has the covariance `signal[c] * kernel + I`: one eigendecomposition serves all.
 """
 
 from functools import cached_property

@@ -1,12 +1,15 @@
-"""The `gp` readout."""
+"""The `gp` readout. Training needs Pyro, which loading a posterior should not wait for."""
 
 import math
 
 import torch
 from torch import Tensor
 
+from biols.dataset import evenly
+from biols.inference.randomness import Randomness
 from biols.inference.readouts.contract import Reading, ReadoutData
-from biols.inference.readouts.doubt.testing import unlearned
+from biols.inference.readouts.doubt.testing import held_out_error, unlearned
+from biols.inference.readouts.doubt.warp import fit_warp, scale_error
 from biols.inference.readouts.kernel.decoder import KernelDecoder
 from biols.inference.readouts.kernel.stretching import stretched, unstretched
 from biols.inference.readouts.neural.compression import Compression
@@ -16,77 +19,105 @@ from biols.inference.readouts.neural.start import linear_start
 from biols.inference.readouts.neural.state import NeuralReadout
 from biols.inference.readouts.neural.supervision import Supervision
 
-MOST_CELLS = 3600
-"""Rows times variables. Their joint covariance has the square of this in it."""
-CODES, COLD_STEPS, WARM_STEPS = 40, 24, 8
+MOST_CELLS, MOST_ROWS = 4000, 600
+"""Of the rows that teach it. Their latents' joint covariance has the square of rows times variables in it."""
+CODES, STEPS = 40, 24
 GROWTH = 1.5
-"""Once the rows have grown by this factor, it starts afresh, and so forgets early mistakes."""
+"""A decoder that a sample of the rows taught serves until they have grown by this factor."""
+ROWS_AT_ONCE = 1024
 
 
 class KernelReadout(NeuralReadout):
+    """`known` holds the latents in the kernel's coordinates."""
+
     kind = "gp"
     compression_type, decoder_type = Compression, KernelDecoder
     decoder: KernelDecoder
 
     @staticmethod
-    def suits(data: ReadoutData) -> bool:
-        return data.done.value.numel() <= MOST_CELLS
+    def room(latents: int) -> int:
+        """How many rows can teach it."""
+        return min(MOST_CELLS // latents, MOST_ROWS)
 
     @classmethod
-    def fit(cls, data: ReadoutData, earlier: "KernelReadout | None" = None) -> Reading:
-        from biols.inference.readouts.kernel.training import Fit  # imports Pyro
+    def fit(cls, data: ReadoutData) -> Reading:
+        """Rows that are too many are read by the decoder that a sample of them teaches."""
+        room = cls.room(len(data.rows.names))
+        if data.told <= room:
+            return cls._learn(data, data.told)
+        is_taught = data.among_kept(_sample(data.told, room, data.told, data.device))
+        part = cls._learn(ReadoutData(data.rows.take(is_taught.cpu().numpy()), data.seed, data.device), data.told)
+        assert isinstance(part.readout, cls)
+        return part.readout._read(data, is_taught, part.features)
+
+    def refit(self, data: ReadoutData, *, settled: bool) -> Reading | None:
+        """With few rows, a fit from nothing is quick, and one from the last latents keeps their mistakes."""
+        room = self.room(len(self.unit))
+        if not self.knows(data) or not 2 * room < self.first_rows <= data.told < GROWTH * self.first_rows:
+            return None
+        return self._read(data, data.among_kept(_sample(self.first_rows, room, data.told, data.device)), None)
+
+    def encode(self, x: Tensor) -> Tensor:
+        u = (super().encode(x) - self.centre) / self.unit
+        return self.centre + self.unit * stretched(u, self.decoder.log_slopes)
+
+    def decode(self, features: Tensor) -> Tensor:
+        u = unstretched((features - self.centre) / self.unit, self.decoder.log_slopes)
+        return self.compression.expand(self.decoder(u.float()))
+
+    @classmethod
+    def _learn(cls, data: ReadoutData, first_rows: int) -> Reading:
+        from biols.inference.readouts.kernel.training import Fit
 
         x, supervision, (n, d) = data.x, Supervision.of(data.done), data.done.value.shape
-        rows, done = torch.arange(n, device=x.device), supervision.done
-        codes, first_rows = min(max(CODES, 3 * d), max(n // 2, d + 2)), earlier.first_rows if earlier else n
+        rows, done = torch.arange(n, device=x.device), data.done.only(supervision.usable)
+        codes = min(max(CODES, 3 * d), max(n // 2, d + 2))
         readout = cls(shape=data.shape, latents=d, width=n, codes=codes, rows=n, first_rows=first_rows).to(x.device)
         readout.compression.fit(x, rows)
         code = readout.compression.compress(x)
         readout.decoder = decoder = KernelDecoder(d, n, code.shape[1]).to(x.device)
+        decoder.log_lengths += decoder.log_lengths.new_tensor([[1.5], [1.5 * d**0.5]]).log()
+        decoder.log_heights[:-1] = -math.log(d)
         readout.labelled, readout.ranged = supervision.usable, supervision.ranged
-        readout.centre, readout.unit = done.mean(), done.deviation().where(supervision.ranged, 1.0)
-        standard = supervision.standard(readout.centre, readout.unit)
-        if earlier is None:
-            z = linear_start(code, standard, supervision.ranged, rows)[0]
-            decoder.log_lengths += z.new_tensor([[math.log(1.5)], [math.log(1.5 * d**0.5)]])
-            decoder.log_heights[:-1] = -math.log(d)
-        else:
-            z = (earlier.encode(x) - readout.centre) / readout.unit
-            decoder.log_slopes += earlier.decoder.log_slopes
-            z = unstretched(standard.value.where(standard.known, z), decoder.log_slopes)
-            decoder.log_lengths += earlier.decoder.log_lengths + (earlier.unit / readout.unit).log()
-            decoder.log_heights += earlier.decoder.log_heights
-        everything = data.done.only(supervision.usable).in_units(readout.centre, readout.unit)
-        fit = Fit(decoder, code.double(), everything, z.double())
-        fit.ascend(WARM_STEPS if earlier else COLD_STEPS)
+        readout.centre, readout.unit = centre, unit = done.mean(), done.deviation().where(supervision.ranged, 1.0)
+
+        start = linear_start(code, supervision.standard(centre, unit), supervision.ranged, rows)[0]
+        fit = Fit(decoder, code.double(), done.in_units(centre, unit), start.double(), ~supervision.ranged)
+        fit.ascend(STEPS)
         fit.finish()
         readout.known, readout.actuator = fit.u.float(), fit.actuator.float()
-        weights, intercept, noise = fit_mechanisms(free_scatters(fit.u, everything.free))
+        weights, intercept, noise = fit_mechanisms(free_scatters(fit.u, done.free))
         readout.resting = torch.cat([weights, intercept[None], noise[None]])
 
-        crossed, unit = fit.cross_reading(), readout.unit
-        features = readout.centre + unit * crossed.z
-        readout.noise = (x - readout.decode(features)).square().mean(0).sqrt()
-        variance = fit.overconfidence() * mean_where(crossed.variance, everything.free) * unit.square()
-        tested = mean_where((features - done.value).square(), done.known).sqrt()
+        crossed = fit.cross_reading()
+        z = centre + unit * crossed.z
+        readout.noise = (x - readout.decode(z)).square().mean(0).sqrt()
+        variance = fit.overconfidence() * mean_where(crossed.variance, done.free) * unit.square()
+        tested = mean_where((z - done.value).square(), done.known).sqrt()
         return Reading(
             readout,
-            features,
+            z,
             noise=variance.diag(),
             error=tested.maximum(variance.sqrt()),
             unlearned=unlearned(tested, done),
             evidence=fit.evidence().times(unit),
         )
 
-    def encode(self, x: Tensor) -> Tensor:
-        return self.centre + self.unit * stretched(
-            (super().encode(x) - self.centre) / self.unit, self.decoder.log_slopes
-        )
+    def _read(self, data: ReadoutData, is_taught: Tensor, crossed: Tensor | None) -> Reading:
+        """`crossed` holds the readings of the rows that taught it, each by all the others."""
+        done, z = data.done.only(self.labelled), torch.empty_like(data.done.value)
+        is_new = torch.ones_like(is_taught) if crossed is None else ~is_taught
+        if crossed is not None:
+            z[is_taught] = crossed
+        for rows in is_new.nonzero()[:, 0].split(ROWS_AT_ONCE) if is_new.any() else ():
+            z[rows] = self.encode(data.x[rows])
+        error = held_out_error(z, done, ~is_taught | ~is_new)
+        evidence = fit_warp(z, done, error, Randomness(data.seed, data.device))[1]
+        doubts = {"unlearned": unlearned(error, done), "scale_error": scale_error(z, done, error)}
+        return Reading(self, z, error=error, evidence=evidence, **doubts)
 
-    def decode(self, features: Tensor) -> Tensor:
-        u = unstretched((features - self.centre) / self.unit, self.decoder.log_slopes)
-        return self.compression.expand(self.decoder(u.float()))
 
-    def refit(self, data: ReadoutData, *, settled: bool) -> Reading | None:
-        is_alike = self.knows(data) and self.suits(data) and len(data.rows) < GROWTH * self.first_rows
-        return self.fit(data, self) if is_alike and bool(self.labelled.all()) else None
+def _sample(first_rows: int, size: int, rows: int, device: torch.device) -> Tensor:
+    """`(rows,)` booleans: `size` of the first rows."""
+    chosen = evenly(torch.arange(first_rows, device=device), size)
+    return torch.zeros(rows, dtype=torch.bool, device=device).index_fill(0, chosen, True)

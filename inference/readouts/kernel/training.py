@@ -23,6 +23,7 @@ GRADIENT_STEPS = 24
 LONGEST_STEP, DAMPING, KERNEL_RATE = 0.5, 0.7, 0.12
 """A latent's largest move in a step, the share of a Newton step that is taken, and the kernel's logs' usual move."""
 LENGTHS = (0.3, 30.0)
+STEPS_PER_ORDER = 4
 STRETCHING_STEPS = 14
 """Only the last steps bend the latents' own curves: before, the latents are too far off to show any."""
 
@@ -37,14 +38,18 @@ class CrossReading(NamedTuple):
 class Fit:
     """Of `u`, the latents in the kernel's coordinates. It changes the decoder in place."""
 
-    def __init__(self, decoder: KernelDecoder, codes: Tensor, done: Interventions[Tensor], u: Tensor) -> None:
+    def __init__(
+        self, decoder: KernelDecoder, codes: Tensor, done: Interventions[Tensor], u: Tensor, unscaled: Tensor
+    ) -> None:
+        """`unscaled` marks the latents that were not set to differing values."""
         self.decoder, self.codes, self.done, self.u = decoder, codes, done, u
         self.actuator = torch.full_like(u[0], CLAMP)
-        self.unscaled = done.deviation() == 0
+        self.unscaled = unscaled
         self.doubt = u.new_zeros(*u.shape, u.shape[1])
         """`(n, d, d)`: the covariance of each row's latents, given the others'."""
         self.covariances: tuple[Tensor, Tensor] | None = None
         self.hidden = codes.new_zeros(codes.shape[1], codes.shape[1])
+        self.order: Tensor | None = None
         self._look(8)
 
     def ascend(self, steps: int) -> None:
@@ -62,6 +67,8 @@ class Fit:
             logs[0].clamp_(*map(math.log, LENGTHS))
             if steps - step <= STRETCHING_STEPS:
                 self._stretch()
+            if (steps - step) % STEPS_PER_ORDER == 1:
+                self.order = None
             self._look(2)
 
     def cross_reading(self) -> CrossReading:
@@ -123,7 +130,8 @@ class Fit:
     def _look_at_prior(self) -> None:
         self.stretching = Stretching(self.u, self.decoder.log_slopes, self.unscaled)
         self.z, slopes = self.stretching.z, self.stretching.slope[:, None] * self.stretching.slope[..., None]
-        self.scm = DenseFit(self.z, self.done, self.actuator, self.doubt * slopes)
+        self.scm = DenseFit(self.z, self.done, self.actuator, self.order, self.doubt * slopes)
+        self.order = self.scm.order
         self.prior = self.scm.row_precisions() * slopes
 
     def _stretch(self) -> None:

@@ -77,16 +77,14 @@ def linear_miss(linear: Reading, done: Interventions[Tensor], *, is_picture: boo
         return None
     if done.known.sum(0)[done.known.any(0)].min() < features.shape[1] + SPARE_ROWS:
         return math.inf  # too many components to be labelled
-    centred, signal = (
-        done.in_units(done.mean()).value,
-        features * (noise + 1e-12).rsqrt() * (noise.min() + 1e-12).sqrt(),
-    )
-    chosen = (evenly(known.nonzero()[:, 0], SAMPLE_ROWS) for known in done.known.T)
-    shares = [
-        cross_validated(with_ones(signal[rows]), centred[rows, j])[1] for j, rows in enumerate(chosen) if len(rows)
-    ]
-    miss = float(torch.stack(shares).sqrt().mean())
-    return miss if not is_picture or miss**2 > FAINT + noise[:d].mean() else None
+    centred, clarity = done.in_units(done.mean()).value, ((noise.min() + 1e-12) / (noise + 1e-12)).sqrt()
+    shares = []
+    for j in done.known.any(0).nonzero()[:, 0].tolist():
+        rows = evenly(done.known[:, j].nonzero()[:, 0], SAMPLE_ROWS)
+        slopes, missed = cross_validated(with_ones(features[rows] * clarity), centred[rows, j])
+        shares.append(torch.stack([missed, (slopes[:-1] * clarity).square() @ noise / centred[rows, j].var()]))
+    miss, from_noise = torch.stack(shares).sqrt().mean(0).tolist()
+    return miss if not is_picture or miss**2 > FAINT + from_noise**2 else None
 
 
 def curvature(features: Tensor, d: int, batch: Tensor) -> float:

@@ -11,8 +11,6 @@ from biols.inference.mechanisms.linear import Mechanisms
 
 RIDGE = 1e-2
 """In rows whose latents are of size one. It keeps the fit defined for a variable that is hardly ever left alone."""
-DECISIVE = 25.0
-"""Five standard errors, squared."""
 
 
 def scatters(z: Tensor, weights: Tensor) -> Tensor:
@@ -34,32 +32,21 @@ def free_scatters(z: Tensor, is_free: Tensor) -> Tensor:
     return scatter
 
 
-def causal_order(scatter: Tensor, follows: Tensor | None = None) -> Tensor:
+def causal_order(scatter: Tensor) -> Tensor:
     """`(d,)` variables, first cause first, found by taking off the likeliest sink again and again.
 
     Over the `n_j` rows where `j` is free, `i` adds `-n_j log(1 - r^2) / 2` to its likelihood, with `r` their partial
     correlation given all that remain. Setting a child cuts it from its parent, so the parent adds more than it gains.
-    A sink is a variable that adds no more to any other than that one adds to it. `follows` is other evidence, by
-    source and target, in the same units. Where it is decisive, it overrules.
+    A sink is a variable that adds no more to any other than that one adds to it.
     """
     d, rows = len(scatter), scatter[:, -1:, -1]
     precision, own = torch.linalg.inv(scatter)[:, :d, :d].contiguous(), count_up(d, scatter.device)
     remains, sinks = torch.ones_like(own, dtype=torch.bool), []
-    decided = torch.zeros_like(scatter[:, 0, :d]) if follows is None else follows - follows.T
-    is_decided = decided.abs() > DECISIVE
     for _ in range(d):
         diagonal = precision.diagonal(dim1=1, dim2=2)
         explained = precision[own, own].square() / (diagonal * diagonal.diagonal()[:, None])
         gains = (-rows * (1 - explained).clamp(min=1e-12).log()).where(remains & remains[:, None], 0.0)
-        sink = (
-            (gains.T - gains)
-            .where(~is_decided, decided)
-            .mul_(remains)
-            .clamp(min=0)
-            .sum(1)
-            .where(remains, torch.inf)
-            .argmin(0, keepdim=True)
-        )
+        sink = (gains.T - gains).clamp(min=0).sum(1).where(remains, torch.inf).argmin(0, keepdim=True)
         column = precision.index_select(2, sink)
         precision.baddbmm_(column / column.index_select(1, sink), column.mT, alpha=-1)  # the sink is integrated out
         remains[sink] = False
@@ -67,7 +54,7 @@ def causal_order(scatter: Tensor, follows: Tensor | None = None) -> Tensor:
     return torch.cat(sinks[::-1])
 
 
-def fit_mechanisms(scatter: Tensor, order: Tensor | None = None) -> Mechanisms:
+def fit_mechanisms(scatter: Tensor, order: Tensor | None = None, prior_variance: float = 1.0) -> Mechanisms:
     """Regress each variable on all those before it, by default in the `causal_order`; float32."""
     d, order = len(scatter), causal_order(scatter) if order is None else order
     columns, place = torch.nn.functional.pad(order, (1, 0), value=d), count_up(d, scatter.device)
@@ -77,8 +64,8 @@ def fit_mechanisms(scatter: Tensor, order: Tensor | None = None) -> Mechanisms:
     own = eye(d + 1, factor)[1:, :, None]
     slopes = own[..., 0] - pivot[:, None] * torch.linalg.solve_triangular(factor.mT, own, upper=True)[..., 0]
     back = order.argsort()
-    # A variable with fewer rows than predecessors fits exactly, so one row of unit noise is added.
+    # A variable with fewer rows than predecessors fits exactly, so one row with the `prior_variance` is added.
     freedom = (scatter[order, -1, -1] - place).clamp(min=1)
-    noise = ((pivot.square() + 1) / freedom).sqrt()
+    noise = ((pivot.square() + prior_variance) / freedom).sqrt()
     weights = slopes[:, 1:].tril(-1)[back][:, back].T
     return Mechanisms(weights.float().contiguous(), slopes[back, 0].float(), noise[back].float())
