@@ -52,7 +52,8 @@ def goals(scratch: Path, *, seeds: range = fresh_seeds(10), nodes: int = 10) -> 
     ER-2 worlds with 4 targets a round, in each of which a pair of variables is drawn from those joined by a path.
     `effect` is asked for the total effect of the first on the second, and `reach` to bring the second half as far as
     any one variable can push it. The truth poses and marks these questions, and no acquisition sees it. Each must match
-    the mean error that the default has after all [its rounds](#savings-behind-a-linear-readout). For `reach`, both arms are marked by
+    the mean error that the default has after all [its rounds](#savings-behind-a-linear-readout).
+    For `reach`, both arms are marked by
     the setting that `reach` takes from their posterior: the distance of its mean from the goal, in noise deviations.
 
     A saving is the first crossing of a noisy curve, which flatters it; the runs stop there, so they give no interval.

@@ -15,6 +15,8 @@ from biols.design import DesignSpace, Experiment, Limits
 from biols.environments import EnvironmentSettings, make_environment
 from biols.environments.sampling import random_experiments
 from biols.inference import Posterior, fit
+from biols.inference.readouts.encoder import readout as encoder
+from biols.inference.readouts.kernel import readout as kernel
 from biols.inference.readouts.neural import fitting
 from biols.inference.stand_in import CPU, STAND_IN, StandInGpu
 from biols.settings import PosteriorSettings, PriorSettings
@@ -80,6 +82,9 @@ def stand_in(monkeypatch):
     """Placement shows in the first steps of training as well as in the last."""
     monkeypatch.setattr(fitting, "_cold_steps", lambda *_: 4)
     monkeypatch.setattr(fitting, "STRAIGHT_STEPS", 4)
+    monkeypatch.setattr(kernel, "STEPS", 2)
+    for name in ("MOST_STEPS", "WARM_STEPS", "DECODER_STEPS"):
+        monkeypatch.setattr(encoder, name, 4)
     with StandInGpu():
         yield
 
@@ -91,6 +96,8 @@ def stand_in(monkeypatch):
         ("linear", "auto", "linear"),
         ("mlp", "mlp", "mlp"),
         ("chemistry", "conv", "conv"),
+        ("mlp", "gp", "gp"),
+        ("chemistry", "encoder", "encoder"),
         ("linear", "scaled.py:Scaled", "plugin"),
     ],
 )

@@ -135,7 +135,7 @@ class Reading:
     error: Tensor | None = None
     """`(d,)`, for a trained readout, whose features are the latents: the root mean square error that may be smooth."""
     hides_curve: bool = False
-    """Whether a linear readout is known to miss a curve. All that it gets wrong of the set values may then be smooth."""
+    """Whether a linear readout is known to miss a curve. All of its error on the set values may then be smooth."""
     unlearned: Tensor | None = None
     """`(d,)` whether it fails that test on the variable's set values."""
     evidence: WeightEvidence | None = None

@@ -3,13 +3,16 @@ import sqlite3
 import sys
 from contextlib import closing
 
+import numpy as np
 import pytest
+from scipy.stats import sem
 
 from biols.agent import Campaign
 from biols.agent.compare.jobs import Job
 from biols.agent.compare.running import compare
 from biols.agent.config.loading import load_config
 from biols.errors import InputError
+from biols.metrics import expected_shd
 
 CONFIG = {
     "seed": 5,
@@ -95,6 +98,28 @@ def test_each_curve_is_the_campaign_that_its_arm_and_seed_describe(tmp_path):
     assert (out / "curves.png").read_bytes().startswith(b"\x89PNG")
 
 
+def test_designs_probabilities_and_means_are_kept_from_an_observational_start(tmp_path):
+    result = compare(CONFIG, ["cover", "random,strength=0.1"], 3, tmp_path, observational=40)
+    curves, designs, edges = (read(tmp_path / f"{name}.csv") for name in ("curves", "designs", "probabilities"))
+    assert [row["samples"] for row in curves] == ["40", "53", "66"] * 6
+    assert curves[0]["eshd"] == curves[9]["eshd"] != curves[3]["eshd"]
+    assert [(row["round"], row["rows"]) for row in designs] == [("2", "13"), ("3", "13")] * 6
+    assert float(designs[0]["high"]) == 20 and float(designs[-1]["deviation"]) < 4
+    stated, true = (np.zeros((3, 3)) for _ in range(2))
+    for row in edges[-6:]:
+        cell = int(row["source"][1]), int(row["target"][1])
+        stated[cell], true[cell] = row["probability"], row["true"]
+    assert expected_shd(stated, true) == pytest.approx(float(curves[-1]["eshd"]), abs=1e-4)
+    finals = [float(row["eshd"]) for row in curves[2:9:3]]
+    (mean,) = (row for row in read(tmp_path / "means.csv") if (row["arm"], row["measure"]) == ("cover", "eshd"))
+    assert (float(mean["mean"]), float(mean["standard_error"])) == pytest.approx(
+        (np.mean(finals), sem(finals)), rel=1e-4
+    )
+    assert f"{np.mean(finals):.3g} +/- {sem(finals):.2g}" in str(result)
+    with pytest.raises(InputError, match="observational was 40 and is now 0"):
+        compare(CONFIG, ["cover"], 1, tmp_path)
+
+
 def test_only_what_is_missing_or_edited_runs_again(tmp_path, noting):
     def rounds_run(seeds):
         compare(CONFIG, [noting], seeds, tmp_path / "out")
@@ -159,11 +184,11 @@ def test_a_job_carries_its_files_to_a_machine_without_them(tmp_path, noting):
     Campaign.create(tmp_path / "earlier", config, changes={"acquisition.kind": "cover"}, outputs=False).run()
     plugin = {"kind": f"{tmp_path}/plugin/noting.py:Noting", "options": {"notes": tmp_path / "notes"}}
     job = Job.of(load_config(config, {"acquisition": plugin, "prior.from": tmp_path / "earlier"}))
-    expected = timeless(job())
+    expected = timeless(job()["rounds"])
     for path in (network, tmp_path / "plugin", tmp_path / "earlier"):
         path.rename(path.with_name(f"gone-{path.name}"))
     del sys.modules["compared_notes"]
-    assert timeless(job()) == expected
+    assert timeless(job()["rounds"]) == expected
 
 
 def test_mlflow_gets_a_parent_with_one_child_a_campaign_once(tmp_path, monkeypatch):

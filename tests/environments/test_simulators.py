@@ -11,6 +11,7 @@ from biols.environments.sampling import random_experiments, random_experiments_w
 from biols.errors import InputError
 
 SHAPES = {"identity": (10,), "rotation": (10,), "linear": (100,), "mlp": (100,), "chemistry": (50, 50, 1)}
+SHAPES |= {"spectrometer": (100,), "discs": (32, 32, 3), "sprite": (48, 48, 3)}
 
 
 @pytest.mark.parametrize("kind", SHAPES)
@@ -27,7 +28,7 @@ def test_all_flaws_combine_and_keep_the_contract(world, kind):
     mechanism = {"confounder": 1, "confounder_count": 2, "confounder_size": 3, "feedback": 0.5, "bent_edges": 0.5}
     clamps = {"clamp_strength": (0.5, 0.9), "off_target": 0.5, "off_target_share": 0.3}
     plates = {"plate_drift": 1, "plate_offsets": 1, "plate_gain": 0.2, "failed_wells": 0.2, "tail_degrees": 3}
-    gaps = {} if kind == "chemistry" else {"missing_cells": 0.1, "detection_limit": 1}
+    gaps = {} if len(SHAPES[kind]) == 3 else {"missing_cells": 0.1, "detection_limit": 1}
     environment = world(kind=kind, nonlinearity=0.5, **mechanism, **clamps, **plates, **gaps)
     check_environment(environment)
     x, z = environment.observe(np.where(np.eye(10), 4.0, np.nan), 0)
@@ -110,7 +111,7 @@ def test_only_pairs_share_their_exogenous_noise(world, paired):
         ({"clamp_strength": (0.9, 0.5)}, r"clamp_strength must be \[low, high\]"),
         ({"clamp_strength": (0.5, 2)}, "a share above 0 and at most 1"),
         ({"confounder_count": 2}, "confounder_count has no effect while confounder is 0"),
-        ({"kind": "chemistry", "missing_cells": 0.1}, "missing_cells is for vector readouts"),
+        ({"kind": "chemistry", "missing_cells": 0.1}, "missing_cells is for vectors"),
         ({"address": "auto"}, "host:port"),
     ],
 )
@@ -134,3 +135,11 @@ with host(make_environment(settings, seed=0), settings) as local:
 print(sorted({"ray", "torch", "pandas", "scipy", "cloudpickle", "psutil"} & set(sys.modules)))
 """
     assert subprocess.check_output([sys.executable, "-c", script], text=True).strip() == "[]"
+
+
+@pytest.mark.parametrize("kind", ["spectrometer", "discs", "sprite"])
+def test_each_variable_of_a_scene_changes_it_in_its_own_way(world, kind):
+    scene = world(kind=kind, nodes=6)
+    middle = scene.truth.moments()[0] + np.arange(6) - 2.5
+    changes = (scene.project(middle + 0.1 * np.eye(6)) - scene.project(middle[None])).reshape(6, -1)
+    assert np.linalg.svd(changes / np.linalg.norm(changes, axis=1, keepdims=True)).S.min() > 0.1

@@ -63,6 +63,10 @@ class DenseFit:
             changes.append(self.weights - fit_mechanisms(noisier, self.order).weights)
         return torch.stack(changes, dim=2).flatten(0, 1)
 
+    def bounded(self, variances: Tensor) -> Tensor:
+        """A reading's noise is part of its residual, so the doubt about its variance is at most that of a uniform."""
+        return variances.minimum(self.noise.square() / 12**0.5)
+
     def row_precisions(self) -> Tensor:
         """`(n, d, d)`: the curvature in each row's latents."""
         natural = (self.to_residuals * (self.precision * self.is_free)[:, None]) @ self.to_residuals.T

@@ -23,7 +23,7 @@ KNOTS, KNOT_WIDTH = (-2.0, -1.0, 0.0, 1.0, 2.0), 0.6
 """Of a latent's own curve, in its deviations."""
 RIDGE_TERMS, FEWEST_RIDGES = 480, 16
 MOST_STEPS, SETTLED = 6, 10.0
-VOLUME_ROWS, WEIGHINGS = 2048, 2
+VOLUME_ROWS, SLOPE_ROWS, WEIGHINGS = 2048, 512, 2
 FINEST_CLAMP = 0.01
 """Over the deviation of the set values."""
 MOST_LATENTS = 32
@@ -92,11 +92,14 @@ def fit_warp(
         if newton.advance(step) < SETTLED:
             break
     # The warp stretches the error along with the latent.
-    nudged = [(warp(z + 1e-3 * step) - warp(z))[:, j] / (1e-3 * step[j]) for j, step in enumerate(warp.unit.diag())]
-    error = error * mean_where(torch.stack(nudged, dim=1).square() * newton.row_weights, done.free).sqrt()
+    some, is_free, weights = (evenly(each, SLOPE_ROWS) for each in (z, done.free, newton.row_weights))
+    nudged = warp((some + 1e-3 * warp.unit.diag()[:, None]).flatten(0, 1)).unflatten(0, (d, -1)) - warp(some)
+    error = (
+        error * mean_where((nudged.diagonal(dim1=0, dim2=2) / (1e-3 * warp.unit)).square() * weights, is_free).sqrt()
+    )
     # It may also be noise, of which the cells that were left alone can have none, or much more.
     measured = error.square() if noise is None else noise / warp.unit.square()
-    doubted = measured + untested_variance(newton.scm.z, done) * (noise is None)
+    doubted = measured + newton.scm.bounded(untested_variance(newton.scm.z, done)) * (noise is None)
     biases, (curvature, slope, _) = newton.scm.attenuations(doubted), newton.evidence()
     slope = slope + curvature @ biases @ (measured / doubted.clamp(min=1e-300))
     return warp, WeightEvidence(curvature, slope, biases).times(warp.unit)

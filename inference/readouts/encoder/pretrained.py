@@ -34,13 +34,16 @@ def feature_maps(pictures: Tensor, model: str, brightness: Tensor) -> Tensor:
 def _backbone(model: str, device: torch.device) -> Any:
     """Its middle stage, where things still have a place. Neither pickles nor a model's own code are loaded."""
     os.environ.setdefault("HF_HUB_DISABLE_TELEMETRY", "1")
+    os.environ.setdefault("DISABLE_SAFETENSORS_CONVERSION", "1")  # or a model without them is sent to a web service
     try:
-        from transformers import AutoBackbone, AutoConfig
+        from transformers import MODEL_FOR_BACKBONE_MAPPING, AutoConfig
     except ImportError:
         raise InputError("A pretrained model needs transformers: pip install 'biols[pretrained]'.") from None
     try:
-        stages = AutoConfig.from_pretrained(model, trust_remote_code=False).stage_names
-        safely = {"use_safetensors": True, "trust_remote_code": False, "out_features": [stages[len(stages) // 2]]}
-        return AutoBackbone.from_pretrained(model, **safely).to(device).eval().requires_grad_(False)
-    except (OSError, ValueError, AttributeError) as error:
+        config = AutoConfig.from_pretrained(model, trust_remote_code=False)
+        config.out_features = [config.stage_names[len(config.stage_names) // 2]]
+        # `AutoBackbone` would ask the hub about a local folder too.
+        backbone = MODEL_FOR_BACKBONE_MAPPING[type(config)].from_pretrained(model, config=config, use_safetensors=True)
+    except (OSError, ValueError, AttributeError, KeyError) as error:
         raise InputError(f"{model!r} cannot be used as a pretrained image model: {error}") from None
+    return backbone.to(device).eval().requires_grad_(False)

@@ -19,8 +19,9 @@ from biols.inference.readouts.neural.supervision import Supervision
 from biols.interventions import Interventions
 
 HELD_OUT_EVERY = 8
-WIDTH, SKETCH_WIDTH, CODES = 96, 64, 128
-FEWEST_STEPS, MOST_STEPS, DECODER_STEPS = 250, 1400, 300
+WIDTH, SKETCH_WIDTH, CODES = 192, 64, 256
+FEWEST_STEPS, MOST_STEPS = 250, 1400
+DECODER_STEPS = 400
 WARM_STEPS, WARM_PACE = 80, 0.3
 GROWTH = 1.5
 """Once the rows have grown by this factor, it starts afresh, and so forgets early mistakes."""
@@ -78,6 +79,7 @@ class EncoderReadout(Readout):
         readout.compression.fit(x, torch.arange(len(x), device=x.device))
         readout.decoder = Decoder(d, WIDTH, readout.compression.basis.shape[1]).to(x.device)
         readout.decoder.randomise(random)
+        readout.decoder.first[-1] = random.normal(WIDTH)  # kinks all over the latents' range, since things are small
         readout.ranged, readout.centre = supervision.ranged, supervision.done.mean()
         readout.unit = supervision.done.deviation().where(supervision.ranged, 1.0)
         labels = int(supervision.done.known.sum())
@@ -127,7 +129,7 @@ class EncoderReadout(Readout):
 
         sample = evenly(torch.arange(len(x), device=x.device), 4096 if pace == 1 else 1024)
         standard_z = ((z[sample] - self.warp.centre) / self.warp.unit).float()
-        decoder_steps = DECODER_STEPS * steps // MOST_STEPS + 40
+        decoder_steps = DECODER_STEPS if pace == 1 else steps
         train_decoder(self.decoder, standard_z, self.compression.compress(x[sample]), decoder_steps, pace, random)
         tested = evenly(sample, max(64, NUMBERS_AT_ONCE // 4 // x[0].numel()))
         self.noise = (x[tested] - self.decode(z[tested])).square().mean(0).sqrt()

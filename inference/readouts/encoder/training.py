@@ -60,7 +60,7 @@ def train_decoder(decoder: Decoder, z: Tensor, codes: Tensor, steps: int, pace: 
         batch = (random.uniform(DECODER_BATCH) * len(z)).long()
         return (decoder(z[batch]) - codes[batch]).square().mean()
 
-    _descend(decoder.layers, loss, steps, pace)
+    _descend(decoder.layers, loss, steps, 2 * pace)
 
 
 def _descend(layers: list[Tensor], loss: Callable[[float], Tensor], steps: int, pace: float) -> None:

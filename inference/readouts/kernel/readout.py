@@ -24,6 +24,8 @@ MOST_CELLS, MOST_ROWS = 4000, 600
 CODES, STEPS = 40, 24
 GROWTH = 1.5
 """A decoder that a sample of the rows taught serves until they have grown by this factor."""
+NO_START = 0.9
+"""A linear reading that misses by this share of the set values' spread is no better than chance."""
 ROWS_AT_ONCE = 1024
 
 
@@ -81,7 +83,7 @@ class KernelReadout(NeuralReadout):
         readout.labelled, readout.ranged = supervision.usable, supervision.ranged
         readout.centre, readout.unit = centre, unit = done.mean(), done.deviation().where(supervision.ranged, 1.0)
 
-        start = linear_start(code, supervision.standard(centre, unit), supervision.ranged, rows)[0]
+        start, missed = linear_start(code, supervision.standard(centre, unit), supervision.ranged, rows)
         fit = Fit(decoder, code.double(), done.in_units(centre, unit), start.double(), ~supervision.ranged)
         fit.ascend(STEPS)
         fit.finish()
@@ -94,12 +96,14 @@ class KernelReadout(NeuralReadout):
         readout.noise = (x - readout.decode(z)).square().mean(0).sqrt()
         variance = fit.overconfidence() * mean_where(crossed.variance, done.free) * unit.square()
         tested = mean_where((z - done.value).square(), done.known).sqrt()
+        # A cross-reading starts at the set value, so wiggles that fit noise would hold it there. A line has none.
+        is_unfounded = supervision.ranged & (missed > NO_START)
         return Reading(
             readout,
             z,
             noise=variance.diag(),
             error=tested.maximum(variance.sqrt()),
-            unlearned=unlearned(tested, done),
+            unlearned=unlearned(tested, done) | is_unfounded,
             evidence=fit.evidence().times(unit),
         )
 

@@ -104,7 +104,7 @@ class Fit:
         curves = torch.cat([torch.einsum("nak,nap->akp", basis, cross).flatten(0, 1), score[:, None]], dim=1)
         curves -= lost[:m, m:]
         lost = lost[m:, m:] + curves.T @ torch.linalg.solve(own - lost[:m, :m], curves)
-        biases = self.scm.attenuations(untested_variance(self.z, self.done))
+        biases = self.scm.attenuations(self.scm.bounded(untested_variance(self.z, self.done)))
         return self.scm.evidence(lost[:-1, :-1], lost[:-1, -1])._replace(biases=biases)
 
     def finish(self) -> None:

@@ -17,7 +17,6 @@ from biols.inference.readouts.neural.censoring import Censored
 from biols.inference.readouts.neural.compression import Compression, ConvolutionalCompression
 from biols.inference.readouts.neural.decoder import Decoder
 from biols.inference.readouts.neural.dense_scm import causal_order, fit_mechanisms, free_scatters
-from biols.inference.readouts.neural.errors import SAG, attenuation, sag_variance, scale_error, systematic_variance
 from biols.inference.readouts.neural.inversion import invert
 from biols.inference.readouts.neural.regression import least_squares
 from biols.inference.readouts.neural.saturation import find_limits
@@ -189,38 +188,6 @@ def test_an_even_sample_is_not_in_step_with_a_repeating_layout():
     sample = evenly(torch.arange(4000), 1000)
     assert len(sample.unique()) == 1000
     assert (sample % 4).bincount().min() > 200
-
-
-def test_the_systematic_error_is_measured_on_held_out_rows_alone():
-    unseen, ones = torch.arange(160) % 16 == 0, torch.ones(160, 2)
-
-    def error(in_training, held_out):
-        gaps = torch.where(unseen[:, None], held_out, in_training) * ones
-        return float(systematic_variance(ones[0], gaps.square(), ones.bool(), ones[:, 0], unseen)[0].sqrt())
-
-    assert error(0.1, 1) == error(10, 1) < 0.5
-    assert error(0.1, 10) > 5
-
-
-def test_few_levels_leave_an_error_between_them(random):
-    z, values = random.normal(600, 3), torch.full((600, 3), NAN).double()
-    values[:300] = torch.stack([10 * z[:300, 0].sign(), 3 * z[:300, 1], 0 * z[:300, 2]], dim=1)
-    z = values.where(~values.isnan(), z)
-    ends, spread, knocked_out = sag_variance(z, set_to(values), torch.tensor([True, True, False])).sqrt() / SAG
-    assert float(ends) == pytest.approx(float((10 - z[300:, 0].abs()).square().mean().sqrt()))
-    assert spread < 0.1 and float(knocked_out) == pytest.approx(float(z[:, 2].std()))
-
-
-def test_a_scale_is_less_sure_far_beyond_the_set_values():
-    values = torch.tensor([[-1, -1, NAN], [1, 1, NAN], [NAN, NAN, NAN]])
-    near, far, never_set = scale_error(torch.ones(3), torch.tensor([[1.0, 20.0, 1.0]]).expand(3, -1), set_to(values))
-    assert never_set == 0 < 4 * near < far
-
-
-def test_attenuation_is_what_noise_does_to_a_slope(random):
-    values = 2 * random.normal(20000, 1)
-    slope = stats.linregress((values + random.normal(20000, 1))[:, 0], values[:, 0]).slope
-    assert float(attenuation(torch.ones(1), set_to(values))) == pytest.approx(1 - slope, abs=0.01)
 
 
 def test_a_knock_out_names_a_latent_only_where_its_rivals_vary():

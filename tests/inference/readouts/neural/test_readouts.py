@@ -81,11 +81,11 @@ def test_a_curved_readout_gives_the_graph_and_the_latents_of_new_rows(vectors):
 
 def test_the_readouts_error_lowers_trust_and_widens_intervals(vectors, monkeypatch):
     honest = fit(vectors.data, previous=vectors.earlier)
-    monkeypatch.setattr(measuring, "systematic_variance", lambda stated, *_: 0 * stated)
-    naive = fit(vectors.data, previous=vectors.earlier)
-    wide, narrow = (high - low for _, low, high in (honest.weight_intervals(), naive.weight_intervals()))
-    assert (honest.evidence.trust < naive.evidence.trust).all()
-    assert (wide / narrow)[vectors.environment.truth.adjacency].mean() > 1.02
+    monkeypatch.setattr(measuring, "held_out_error", lambda z, *_: 0.3 * z.std(0))
+    vague = fit(vectors.data, previous=vectors.earlier)
+    wide, narrow = (high - low for _, low, high in (vague.weight_intervals(), honest.weight_intervals()))
+    assert vague.evidence.trust.mean() < honest.evidence.trust.mean() < 1
+    assert (wide / narrow)[vectors.environment.truth.adjacency].min() > 1.5
 
 
 def test_a_warm_round_takes_few_steps_and_is_the_same_after_reloading(vectors, monkeypatch):
@@ -127,9 +127,9 @@ def test_reading_does_not_change_a_readout(vectors):
     readout, located = fitting.train_further(vectors.earlier.readout, x, supervision, Randomness(0, CPU))
     before = {name: tensor.clone() for name, tensor in readout.state_dict().items()}
     first, _, second = (
-        measuring.take_reading(readout, located),
+        measuring.take_reading(ReadoutData(vectors.data, 0, CPU), readout, located),
         readout.encode(x),
-        measuring.take_reading(readout, located),
+        measuring.take_reading(ReadoutData(vectors.data, 0, CPU), readout, located),
     )
     torch.testing.assert_close(dict(readout.state_dict()), before, rtol=0, atol=0)
     assert torch.equal(first.features, second.features) and torch.equal(first.error, second.error)
@@ -163,10 +163,11 @@ def test_knock_outs_alone_recover_latents_up_to_sign_and_scale():
     assert posterior.edge_probabilities()[~environment.truth.adjacency].max() < 0.9
 
 
-def test_a_variable_that_was_never_set_stays_unidentified():
+@pytest.mark.parametrize("readout", ["gp", "mlp"])
+def test_a_variable_that_was_never_set_stays_unidentified(readout):
     _, data = simulate("mlp", seed=2, rows=15, readout_size=30)
-    posterior = fit(data.take(~data.targets[:, 1]))
-    assert posterior.readout.kind == "mlp"
+    posterior = fit(data.take(~data.targets[:, 1]), settings=PosteriorSettings(readout=readout))
+    assert posterior.readout.kind == readout
     assert [verdict.identified for verdict in posterior.verdicts] == [True, False, True]
     assert max(posterior.probabilities[1].max(), posterior.probabilities[:, 1].max()) < 0.6
 
@@ -227,8 +228,9 @@ def test_a_curve_in_each_variables_own_sensor_is_found_before_they_mix(plates):
 
 def test_auto_changes_its_mind_as_rows_are_added():
     _, data = simulate("mlp", seed=2, sets=8, rows=12, readout_size=30)
-    few = fit(data.take(slice(None, None, 4)))
-    assert (few.readout.kind, fit(data, previous=few).readout.kind) == ("linear", "mlp")
+    few = fit(data.take(slice(None, None, 16)))
+    some = fit(data.take(slice(None, None, 2)), previous=few)
+    assert (few.readout.kind, some.readout.kind) == ("linear", "gp")
 
 
 def test_mlp_can_be_asked_for_where_linear_would_do():
