@@ -92,9 +92,9 @@ class InformationGain(Acquisition):
         if self.mapping and (curves := self.mapping.gains(chosen)[:, 0]).sum() > existence.sum() + direction.sum():
             sense = int(curves.sum(1).argmax())
             leading = (curves[sense] >= curves[sense].max() / 3).nonzero()[:, 0].tolist()
-            names = listed([posterior.names[index] for index in leading])
+            taught = listed([posterior.names[index] for index in leading])
             how = "apart from the variables so far set alongside" if sense else "at values where it is unsure"
-            return f"It should teach the readout to read {names} {how}."
+            return f"It should teach the readout to read {taught} {how}."
         if direction.sum() > existence.sum():
             by_edge = torch.zeros_like(self.signal).index_add(0, chosen.slots[0], direction)
             rivalled = by_edge * self.rivalled / self.direction_stake.clamp(min=1e-300)

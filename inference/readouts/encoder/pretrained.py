@@ -43,7 +43,8 @@ def _backbone(model: str, device: torch.device) -> Any:
         config = AutoConfig.from_pretrained(model, trust_remote_code=False)
         config.out_features = [config.stage_names[len(config.stage_names) // 2]]
         # `AutoBackbone` would ask the hub about a local folder too.
-        backbone = MODEL_FOR_BACKBONE_MAPPING[type(config)].from_pretrained(model, config=config, use_safetensors=True)
+        architecture: Any = MODEL_FOR_BACKBONE_MAPPING[type(config)]
+        backbone = architecture.from_pretrained(model, config=config, use_safetensors=True)
     except (OSError, ValueError, AttributeError, KeyError) as error:
         raise InputError(f"{model!r} cannot be used as a pretrained image model: {error}") from None
     return backbone.to(device).eval().requires_grad_(False)

@@ -70,8 +70,9 @@ class EncoderReadout(Readout):
         sample = evenly(x, ROWS_AT_ONCE)
         brightness = torch.stack([sample.min(), sample.max()]).float()
         first, sketch = _inputs(sample, model, brightness), sketches(sample)
-        sizes = {"inputs": list(first.shape[1:]), "latents": d, "codes": CODES, "first_rows": data.told}
-        readout = cls(shape=data.shape, **sizes, model=model).to(x.device)
+        readout = cls(
+            shape=data.shape, inputs=list(first.shape[1:]), latents=d, codes=CODES, first_rows=data.told, model=model
+        ).to(x.device)
         readout.network.start(first, random)
         readout.sketcher.randomise(random)
         readout.brightness, readout.sketch_origin = brightness, sketch.mean(0)
@@ -133,8 +134,8 @@ class EncoderReadout(Readout):
         train_decoder(self.decoder, standard_z, self.compression.compress(x[sample]), decoder_steps, pace, random)
         tested = evenly(sample, max(64, NUMBERS_AT_ONCE // 4 // x[0].numel()))
         self.noise = (x[tested] - self.decode(z[tested])).square().mean(0).sqrt()
-        doubts = {"unlearned": unlearned(error, done), "scale_error": scale_error(z, done, error)}
-        return Reading(self, z, error=error, evidence=evidence, **doubts)
+        failed, tilt = unlearned(error, done), scale_error(z, done, error)
+        return Reading(self, z, error=error, unlearned=failed, evidence=evidence, scale_error=tilt)
 
 
 def _inputs(pictures: Tensor, model: str | None, brightness: Tensor) -> Tensor:

@@ -117,8 +117,8 @@ class KernelReadout(NeuralReadout):
             z[rows] = self.encode(data.x[rows])
         error = held_out_error(z, done, ~is_taught | ~is_new)
         evidence = fit_warp(z, done, error, Randomness(data.seed, data.device))[1]
-        doubts = {"unlearned": unlearned(error, done), "scale_error": scale_error(z, done, error)}
-        return Reading(self, z, error=error, evidence=evidence, **doubts)
+        failed, tilt = unlearned(error, done), scale_error(z, done, error)
+        return Reading(self, z, error=error, unlearned=failed, evidence=evidence, scale_error=tilt)
 
 
 def _sample(first_rows: int, size: int, rows: int, device: torch.device) -> Tensor:
