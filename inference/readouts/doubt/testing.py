@@ -34,12 +34,16 @@ def unlearned(error: Tensor, done: Interventions[Tensor]) -> Tensor:
     return (spread > 0) & (error.square() > (1 - LEAST_EXPLAINED) * spread.square())
 
 
-def untested_variance(z: Tensor, done: Interventions[Tensor]) -> Tensor:
-    """`(d,)`: what the prior on a readout's slope allows between the readings left alone and the nearest set values."""
+def untested_variance(z: Tensor, done: Interventions[Tensor], *, beyond: bool = True) -> Tensor:
+    """`(d,)`: what the prior on a readout's slope allows between the readings left alone and the nearest set values.
+
+    Without `beyond`, only the gaps between set values count.
+    """
     levels = done.value.where(done.known, torch.inf).T.sort().values.contiguous()
     sample, is_free = evenly(z, SAMPLE_ROWS).T.contiguous(), evenly(done, SAMPLE_ROWS).free
     above = torch.searchsorted(levels, sample).clamp(max=len(done) - 1)
     distance = (
         (sample - levels.gather(1, (above - 1).clamp(min=0))).abs().minimum((levels.gather(1, above) - sample).abs())
     )
+    distance *= beyond | ((above > 0) & levels.gather(1, above).isfinite())
     return (SLOPE_CHANGE**2 * mean_where(distance.square().T, is_free)).where(done.deviation() > 0, 0.0)

@@ -62,11 +62,18 @@ class Warp(torch.nn.Module):
 
 
 def fit_warp(
-    z: Tensor, done: Interventions[Tensor], error: Tensor, random: Randomness, *, noise: Tensor | None = None
+    z: Tensor,
+    done: Interventions[Tensor],
+    error: Tensor,
+    random: Randomness,
+    *,
+    noise: Tensor | None = None,
+    extrapolates: bool = False,
 ) -> tuple[Warp, WeightEvidence | None]:
     """From readings `z` whose `(d,)` root mean square `error` was measured on rows that taught the readout nothing.
 
-    A readout that is straight gives the variances of its `noise`, and only its axes are in doubt.
+    A readout that is straight gives the variances of its `noise`, and only its axes are in doubt. One that
+    `extrapolates` is fitted to all its rows as a decoder, and has counted its misfit beyond the set values as error.
     """
     d = z.shape[1]
     warp = Warp(d).to(z.device)
@@ -99,7 +106,9 @@ def fit_warp(
     )
     # It may also be noise, of which the cells that were left alone can have none, or much more.
     measured = error.square() if noise is None else noise / warp.unit.square()
-    doubted = measured + newton.scm.bounded(untested_variance(newton.scm.z, done)) * (noise is None)
+    doubted = measured + newton.scm.bounded(untested_variance(newton.scm.z, done, beyond=not extrapolates)) * (
+        noise is None
+    )
     biases, (curvature, slope, _) = newton.scm.attenuations(doubted), newton.evidence()
     slope = slope + curvature @ biases @ (measured / doubted.clamp(min=1e-300))
     return warp, WeightEvidence(curvature, slope, biases).times(warp.unit)

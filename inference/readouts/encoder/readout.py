@@ -12,7 +12,7 @@ from biols.inference.readouts.doubt.testing import held_out, held_out_error, unl
 from biols.inference.readouts.doubt.warp import Warp, fit_warp, scale_error
 from biols.inference.readouts.encoder.network import Network, shrunk
 from biols.inference.readouts.encoder.pretrained import feature_maps
-from biols.inference.readouts.encoder.training import SKETCH_SIDE, sketches, train_decoder, train_network
+from biols.inference.readouts.encoder.training import BATCH, SKETCH_SIDE, sketches, train_decoder, train_network
 from biols.inference.readouts.neural.compression import NUMBERS_AT_ONCE, ConvolutionalCompression
 from biols.inference.readouts.neural.decoder import Decoder
 from biols.inference.readouts.neural.supervision import Supervision
@@ -40,6 +40,7 @@ class EncoderReadout(Readout):
     sketch_origin: Tensor
     sketch_unit: Tensor
     brightness: Tensor
+    told: Tensor
 
     def __init__(
         self, *, shape: list[int], inputs: list[int], latents: int, codes: int, first_rows: int, model: str | None
@@ -55,6 +56,7 @@ class EncoderReadout(Readout):
         self.register_buffer("sketch_origin", torch.zeros(shape[2] * SKETCH_SIDE**2, dtype=torch.float32))
         self.register_buffer("sketch_unit", torch.ones((), dtype=torch.float32))
         self.register_buffer("brightness", torch.zeros(2, dtype=torch.float32))
+        self.register_buffer("told", torch.tensor(0))
         self.register_buffer("ranged", torch.zeros(latents, dtype=torch.bool))
 
     @property
@@ -90,12 +92,11 @@ class EncoderReadout(Readout):
         is_alike = self.shape == data.shape and self.ranged.tolist() == Supervision.of(data.done).ranged.tolist()
         if not is_alike or not self.first_rows <= data.told < GROWTH * self.first_rows:
             return None
-        return copy.deepcopy(self)._learn(data, WARM_STEPS, WARM_PACE, Randomness(data.seed, data.device))
+        steps = WARM_STEPS * (data.told > int(self.told))  # a changed verdict on a few rows is no reason to train
+        return copy.deepcopy(self)._learn(data, steps, WARM_PACE, Randomness(data.seed, data.device))
 
     def encode(self, x: Tensor) -> Tensor:
-        return self.warp(
-            torch.cat([self._read(_inputs(part, self.model, self.brightness)) for part in x.split(ROWS_AT_ONCE)])
-        )
+        return self.warp(self._read(x))
 
     def decode(self, features: Tensor) -> Tensor:
         return self.compression.expand(self.decoder(((features - self.warp.centre) / self.warp.unit).float()))
@@ -103,39 +104,43 @@ class EncoderReadout(Readout):
     def deviation(self) -> Tensor:
         return self.noise
 
-    def _read(self, inputs: Tensor) -> Tensor:
-        return (self.centre + self.unit * self.network(inputs)) * self.ranged
+    def _read(self, x: Tensor) -> Tensor:
+        parts = (self.network(_inputs(part, self.model, self.brightness)) for part in x.split(ROWS_AT_ONCE))
+        return (self.centre + self.unit * torch.cat(list(parts))) * self.ranged
 
     def _learn(self, data: ReadoutData, steps: int, pace: float, random: Randomness) -> Reading:
         """A row's place among all that were told says whether it is held out, so that it stays so in every round."""
         x, done = data.x, data.done.only(self.ranged)
+        self.told.fill_(data.told)
         is_unseen = data.among_kept(held_out(data.told, x.device, HELD_OUT_EVERY))
-        chosen = _training_rows(done.known.any(1), ~is_unseen)
-        inputs = torch.cat([_inputs(x[part], self.model, self.brightness) for part in chosen.split(ROWS_AT_ONCE)])
-        sketch = (
-            torch.cat([sketches(x[part]) for part in chosen.split(ROWS_AT_ONCE)]) - self.sketch_origin
-        ) / self.sketch_unit
-        standard = done[chosen].in_units(self.centre, self.unit)
-        labels = Interventions(standard.action, standard.value.float(), standard.known)
-        train_network(self.network, self.sketcher, (inputs, sketch, labels), steps, pace, random)
-
-        z = torch.empty_like(done.value)
-        z[chosen] = torch.cat([self._read(part) for part in inputs.split(ROWS_AT_ONCE)])
-        others = torch.ones_like(is_unseen).index_fill(0, chosen, False).nonzero()[:, 0]
-        for part in others.split(ROWS_AT_ONCE):
-            z[part] = self._read(_inputs(x[part], self.model, self.brightness))
+        if steps:
+            self._train(x, done, _training_rows(done.known.any(1), ~is_unseen), steps, pace, random)
+        z = self._read(x)
         error = held_out_error(z, done, is_unseen)
         self.warp, evidence = fit_warp(z, done, error, random)
         z = self.warp(z)
 
-        sample = evenly(torch.arange(len(x), device=x.device), 4096 if pace == 1 else 1024)
-        standard_z = ((z[sample] - self.warp.centre) / self.warp.unit).float()
-        decoder_steps = DECODER_STEPS if pace == 1 else steps
-        train_decoder(self.decoder, standard_z, self.compression.compress(x[sample]), decoder_steps, pace, random)
-        tested = evenly(sample, max(64, NUMBERS_AT_ONCE // 4 // x[0].numel()))
-        self.noise = (x[tested] - self.decode(z[tested])).square().mean(0).sqrt()
+        if steps:
+            sample = evenly(torch.arange(len(x), device=x.device), 4096 if pace == 1 else 1024)
+            self._train_decoder(x[sample], z[sample], DECODER_STEPS if pace == 1 else steps // 2, pace, random)
         failed, tilt = unlearned(error, done), scale_error(z, done, error)
         return Reading(self, z, error=error, unlearned=failed, evidence=evidence, scale_error=tilt)
+
+    def _train(
+        self, x: Tensor, done: Interventions[Tensor], rows: Tensor, steps: int, pace: float, random: Randomness
+    ) -> None:
+        rows = evenly(rows, BATCH * steps // 2)
+        inputs = torch.cat([_inputs(x[part], self.model, self.brightness) for part in rows.split(ROWS_AT_ONCE)])
+        sketch = torch.cat([sketches(x[part]) for part in rows.split(ROWS_AT_ONCE)])
+        sketch, standard = (sketch - self.sketch_origin) / self.sketch_unit, done[rows].in_units(self.centre, self.unit)
+        labels = Interventions(standard.action, standard.value.float(), standard.known)
+        train_network(self.network, self.sketcher, (inputs, sketch, labels), steps, pace, random)
+
+    def _train_decoder(self, x: Tensor, z: Tensor, steps: int, pace: float, random: Randomness) -> None:
+        standard = ((z - self.warp.centre) / self.warp.unit).float()
+        train_decoder(self.decoder, standard, self.compression.compress(x), steps, pace, random)
+        x, z = (evenly(each, max(64, NUMBERS_AT_ONCE // 4 // x[0].numel())) for each in (x, z))
+        self.noise = (x - self.decode(z)).square().mean(0).sqrt()
 
 
 def _inputs(pictures: Tensor, model: str | None, brightness: Tensor) -> Tensor:

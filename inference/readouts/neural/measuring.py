@@ -29,7 +29,9 @@ def take_reading(data: ReadoutData, readout: NeuralReadout, rows: Located) -> Re
         noise=(stated * (not is_guided)).diag(),
         error=error,
         unlearned=unlearned(tested, done),
-        evidence=fit_warp(z[counts], done[counts], error, random, noise=None if readout.curved else stated)[1],
+        evidence=fit_warp(
+            z[counts], done[counts], error, random, noise=None if readout.curved else stated, extrapolates=True
+        )[1],
         scale_error=scale_error(z, done, error) if readout.curved else None,
         visible_low=readout.centre + unit * readout.low,
         visible_high=readout.centre + unit * readout.high,
