@@ -2,17 +2,17 @@
 
 import dataclasses
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING
 
 import numpy as np
 import torch
 
 from biols.acquisition.gains.legibility import legible_values
-from biols.acquisition.search.greedy import ANY_VALUES, THOROUGH, Search
+from biols.acquisition.search.greedy import ANY_VALUES, BATCH, THOROUGH, Search
 from biols.acquisition.search.snapping import Snapping
 from biols.acquisition.validation import check_best_score, valid_design, valid_scores
-from biols.design import Design, DesignSpace, Experiment
+from biols.design import Design, DesignSpace, Experiment, Stock
 from biols.errors import InputError
 from biols.inference.forecasts.designs import Designs
 from biols.plugins import refusing_exit
@@ -58,16 +58,40 @@ class Acquisition:
         """The design to run."""
 
         def score(designs: Designs) -> torch.Tensor:
-            return valid_scores(type(self).__name__, self.score(posterior, designs), designs)
+            scores = valid_scores(type(self).__name__, self.score(posterior, designs), designs)
+            if not space.exclude and space.stock is None:
+                return scores
+            is_allowed = torch.as_tensor(space.permits(designs.targets.cpu().numpy()), device=scores.device)
+            return scores.where(is_allowed, -math.inf)
 
         self.prepare(posterior, space)
         snapping = Snapping(space, posterior.weights.device)
+        if space.stock is not None:
+            return self._best_in_stock(posterior, space.stock, snapping, score)
         bounds = legible_values(posterior) if self.legible else ANY_VALUES
         search = Search(score, snapping, self.rng, self.budget, self.effort, bounds)
         targets, mean, deviation = (part.cpu().numpy() for part in search.run())
         check_best_score(type(self).__name__, float(search.best_score), targets)
         design = Design(targets, mean * targets, deviation * targets)
         return dataclasses.replace(design, reason=self.explain(posterior, snapping.of_design(design)))
+
+    def _best_in_stock(
+        self, posterior: "Posterior", stock: Stock, snapping: Snapping, score: Callable[[Designs], torch.Tensor]
+    ) -> Design:
+        """A replay has few conditions, so all are scored. Ties fall at random."""
+        order = self.rng.permutation(len(stock.rows))
+        values, left = (snapping.low.new_tensor(part[order]) for part in (stock.values, stock.rows))
+        designs = snapping.designs(~values.isnan(), values.nan_to_num(), torch.zeros_like(values))
+        share = (left / designs.rows).clamp(max=1)
+        designs = dataclasses.replace(designs, rows=designs.rows * share, cost=designs.cost * share)
+        scores = torch.cat([score(batch).detach() for batch in designs.split(BATCH)]).where(
+            designs.cost <= self.budget, -math.inf
+        )
+        top, best = scores.nan_to_num(math.inf, math.inf, -math.inf).max(0)
+        chosen = designs.take(slice(int(best), int(best) + 1))
+        targets, mean, deviation = (part[0].cpu().numpy() for part in (chosen.targets, chosen.mean, chosen.deviation))
+        check_best_score(type(self).__name__, float(top), targets)
+        return Design(targets, mean, deviation, self.explain(posterior, chosen))
 
 
 @refusing_exit()
@@ -80,7 +104,12 @@ def choose(
     rng: np.random.Generator,
     budget: float | None = None,
 ) -> Design:
-    """The acquisition's next design, within the space's limits and the cost that may still be spent."""
+    """The acquisition's next design, within the space's limits and the cost that may still be spent.
+
+    The acquisition sees the space `in_logs`, and so is the design.
+    """
+    pending = [dataclasses.replace(each, values=space.logged(each.values)) for each in pending]
+    space = space.in_logs()
     if budget is not None and budget < space.samples:
         raise InputError(f"An experiment costs at least {space.samples}, and only {budget:g} may still be spent.")
     acquisition.check(space)

@@ -60,6 +60,9 @@ def valid_design(name: str, design: object, space: DesignSpace) -> Design:
         raise InputError(f"{name}.propose returned targets of type {targets.dtype}; expected booleans, not indices.")
     if targets.sum() > space.max_targets:
         raise InputError(f"{name}.propose chose {targets.sum()} targets, and max_targets is {space.max_targets}.")
+    if not space.permits(targets[None])[0]:
+        names = ", ".join(np.array(space.names)[targets]) or "no targets"
+        raise InputError(f"{name}.propose chose {names}, which is excluded or not left: see space.permits.")
     mean, deviation = (np.where(targets, arrays[field], 0.0) for field in ("mean", "deviation"))
     for index in np.flatnonzero(targets):
         limits = space.limits[index]

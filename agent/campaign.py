@@ -75,13 +75,16 @@ class Campaign:
     def fit(
         cls,
         directory: FilePath,
-        files: Sequence[FilePath],
+        files: Any,
         config: ConfigSource | None = None,
         *,
         changes: Changes | None = None,
         report: bool = True,
     ) -> Self:
-        """Start a campaign from data files. A variable without a range takes the one that it has in the data."""
+        """Start a campaign from a list of data files, or from a data frame or an AnnData object.
+
+        A variable without a range takes the one that it has in the data.
+        """
         campaign = cls(directory, Objects())
         used = campaign._state.record if campaign._store.exists() else None
         wanted = load_config((used.config if used else {}) if config is None else config, changes)
@@ -161,17 +164,31 @@ class Campaign:
             return steps.choose_experiment(self._store, self._state.setup(), self._state.updated())
 
     def tell(
-        self, id: str | None, x: Any, *, values: Any = None, rows: Sequence[int] | None = None, covariates: Any = None
+        self,
+        id: str | None,
+        x: Any,
+        *,
+        values: Any = None,
+        targets: Any = None,
+        rows: Sequence[int] | None = None,
+        covariates: Any = None,
     ) -> list[Receipt]:
         """Add an experiment's readouts, `(n, ...)`, and update the posterior.
 
         `values` gives what was really applied, `(n, d)` with NaN where a variable was left alone. `rows` says which
         of the rows asked for these are, if not all. For rows that nobody asked for, give `values` and None as `id`.
         A data frame or a mapping is matched by name. The columns that `data.covariates` names may be in `x`, in
-        `values` or in `covariates`.
+        `values` or in `covariates`. `targets` gives what was knocked, or set to unknown values: a list of names for
+        all the rows, a label such as "a+b" for each row, or `(n, d)` booleans. A data frame or an AnnData object
+        that has the column `data.perturbation` needs neither.
         """
+        is_labelled = self.config.data.perturbation and (hasattr(x, "obs") or hasattr(x, "columns"))
+        if is_labelled and all(each is None for each in (id, values, targets, rows, covariates)):
+            return self.tell_files([x])
         with self._changing(track=False):
-            receipts = self._receive([("", self._state.rows(id, x, values, rows, covariates=covariates))])
+            receipts = self._receive(
+                [("", self._state.rows(id, x, values, rows, targets=targets, covariates=covariates))]
+            )
         for receipt in receipts:
             if receipt.corrected or not receipt.changed:
                 log.warning(receipt.message)
@@ -256,7 +273,7 @@ class Campaign:
     @property
     def finished(self) -> str | None:
         """The stop rule that is met, in a sentence."""
-        return stopping.stop_reason(self.config, self._state.record, self.space)
+        return stopping.stop_reason(self.config, self._state.record, self._state.setup().space_left(self._state.record))
 
     @property
     def posterior(self) -> "Posterior":

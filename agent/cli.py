@@ -106,7 +106,7 @@ def ask(
     for experiment in experiments:
         print(
             f"{experiment.id}{' (still pending)' if experiment.id in waiting else ''}: "
-            f"{counted(len(experiment.values), 'row')}, {setting(experiment.targets)}."
+            f"{counted(len(experiment.values), 'row')}, {setting(experiment.targets, campaign.space)}."
         )
         print(f"  Why: {experiment.reason}\n" if experiment.reason else "", end="")
         print(f"  Sheet: {directory / campaign.sheet(experiment.id).relative_to(campaign.directory)}")

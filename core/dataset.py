@@ -13,13 +13,15 @@ import numpy as np
 from numpy.lib.array_utils import byte_bounds
 
 from biols.errors import InputError, listed, suggestion
+from biols.interventions import Verb
+from biols.sparse import SparseRows, joined
 
 MAX_VARIABLES = 512
 MAX_ROWS = 5_000_000
 MAX_READOUT = 2**24
 """Numbers in one row's readout: a 2048 x 2048 picture with four channels."""
 MAX_NUMBERS = 1_000_000_000
-"""Rows times readout size."""
+"""Rows times readout size. Of a sparse readout, only the cells that are not zero count."""
 MAX_MAGNITUDE = 1e100
 """Sums of squares must stay finite."""
 MAX_LEVELS = 512
@@ -118,7 +120,8 @@ class Dataset:
     x: np.ndarray
     """`(n, D)` vectors or `(n, height, width, channels)` images, in the dtype they came in.
 
-    Images are finite. In a vector, NaN is a missing cell, -inf one below its detection limit and +inf one above.
+    A sparse matrix stays one, as `SparseRows`. Images are finite. In a vector, NaN is a missing cell, -inf one below its
+    detection limit and +inf one above.
     """
     values: np.ndarray
     """`(n, d)` float64; NaN where a variable was left alone, or set to an unknown value."""
@@ -139,6 +142,8 @@ class Dataset:
     covariate_names: tuple[str, ...] = ()
     columns: tuple[str, ...] | None = None
     """The readout's column names, where it came from a table."""
+    action: Verb = "set"
+    """What the values stand for, unless the variables' limits say so."""
 
     @classmethod
     def of(
@@ -166,7 +171,7 @@ class Dataset:
         rows, count = values.shape
         if len(x) != rows:
             raise InputError(f"x has {len(x)} rows (shape {x.shape}) but values has {rows} (shape {values.shape}).")
-        check_size(rows=rows, variables=count, readout=math.prod(x.shape[1:]))
+        check_size(rows=rows, variables=count, readout=_row_size(x))
         names = default_names(count) if names is None else _names(names, count, "variable", "values")
         if columns is not None:
             columns = _names(columns, math.prod(x.shape[1:]), "column", "x")
@@ -211,15 +216,15 @@ class Dataset:
         named = next((part for part in parts if part.columns is not None), first)
         for part in parts:
             named.check_compatible(part)
-        check_size(rows=sum(map(len, parts)), readout=first.x[0].size)
+        check_size(rows=sum(map(len, parts)), readout=first.row_size)
         covariates = {name_key(name): name for part in parts for name in part.covariate_names}
         parts = [part.with_covariates(tuple(covariates.values())) for part in parts]
         join = _rejoined if share else np.concatenate
-        joined = {field: join([getattr(part, field) for part in parts]) for field in ROW_FIELDS}
+        fields = {field: joined([getattr(part, field) for part in parts], join) for field in ROW_FIELDS}
         part_number = np.repeat(np.arange(len(parts)), [len(part) for part in parts])
-        groups = np.stack([part_number, numbered(joined["experiment"])], axis=1)
-        joined["experiment"] = _label_the_rest(joined["experiment"], joined["labelled"], groups)
-        return cls(names=first.names, covariate_names=parts[0].covariate_names, columns=named.columns, **joined)
+        groups = np.stack([part_number, numbered(fields["experiment"])], axis=1)
+        fields["experiment"] = _label_the_rest(fields["experiment"], fields["labelled"], groups)
+        return replace(parts[0], columns=named.columns, **fields)
 
     def check_compatible(self, other: "Dataset") -> None:
         """Refuse rows that cannot follow these: other variables, or another readout."""
@@ -246,6 +251,8 @@ class Dataset:
 
     def with_variables(self, names: Sequence[str]) -> "Dataset":
         """The same rows over `names`, in that order and spelling. A variable that is new here was left alone."""
+        if tuple(names) == self.names:
+            return self
         check_size(variables=len(names))
         check_names(names)
         position = {name_key(name): index for index, name in enumerate(names)}
@@ -310,6 +317,11 @@ class Dataset:
         A blank is a level of its own. Among numbers it takes their mean, and a column that marks it.
         """
         return np.hstack([np.empty((len(self), 0)), *map(_encoded, self.covariates.T)])
+
+    @property
+    def row_size(self) -> int:
+        """The readout numbers that a row holds, on average."""
+        return _row_size(self.x)
 
     @property
     def has_gaps(self) -> bool:
@@ -426,7 +438,21 @@ def _numbers(given: Any, what: str) -> np.ndarray:
     return np.ascontiguousarray(array, dtype=dtype)
 
 
-def _readout(given: Any) -> np.ndarray:
+def _row_size(x: Any) -> int:
+    return math.ceil(len(x.data) / max(len(x), 1)) if isinstance(x, SparseRows) else math.prod(x.shape[1:])
+
+
+def _readout(given: Any) -> Any:
+    if hasattr(given, "tocsr"):
+        rows = given if isinstance(given, SparseRows) else SparseRows.of(given)
+        if (
+            rows.dtype.kind not in "biuf"
+            or not -MAX_MAGNITUDE <= float(rows.min()) <= float(rows.max()) <= MAX_MAGNITUDE
+        ):
+            raise InputError(f"A sparse x must hold finite real numbers, below {MAX_MAGNITUDE:g} in size.")
+        if len(rows.indices) and not 0 <= rows.indices.min() <= rows.indices.max() < rows.width:
+            raise InputError("The sparse x is damaged: it has cells outside its columns.")
+        return rows
     x = _numbers(given, "x")
     if x.ndim > 4 or (len(x) and not x.size):
         raise InputError(f"x must have the shape (rows, columns) or (rows, height, width, channels), not {x.shape}.")

@@ -3,12 +3,15 @@
 from collections.abc import Callable
 from dataclasses import dataclass
 from enum import IntEnum
-from typing import Any, Generic, TypeVar
+from typing import Any, Generic, Literal, TypeVar
 
 import numpy as np
 
 Array = TypeVar("Array", bound=Any)
 Other = TypeVar("Other", bound=Any)
+Verb = Literal["set", "shift", "knock", "none"]
+"""What an experiment can do to a variable: hold it at a value, add a dose, switch a knock on, or nothing."""
+Scale = Literal["linear", "log"]
 
 
 class Action(IntEnum):

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from biols.design import Limits
+from biols.design import Limits, Stock
 from biols.errors import InputError
 from biols.scm import SCM
 
@@ -39,6 +39,8 @@ class Environment(ABC):
     """Names for the readout's columns. Where each variable has a column of its name, it is observed directly."""
     truth: SCM | None = None
     """The true model, if known. It is used for scoring and nothing else."""
+    stock: Stock | None = None
+    """The only conditions that can be asked for, if there are such."""
     block_rows: int = 256
     """A larger experiment is cut into blocks of this many rows, each queried with a seed of its own."""
 

@@ -1,12 +1,16 @@
 """From the `[environment]` table to an environment."""
 
 import inspect
+from collections.abc import Mapping
 from pathlib import Path
+from typing import Any
 
 from biols.environments.base import Environment
 from biols.environments.checker import check_declarations
 from biols.environments.chemistry import Chemistry
+from biols.environments.replay import Replay
 from biols.environments.scenes import Discs, Spectrometer, Sprite
+from biols.environments.screen import Screen
 from biols.environments.settings import EnvironmentSettings
 from biols.environments.simulator import Simulator
 from biols.environments.vectors import Identity, Linear, Mlp, Rotation
@@ -19,14 +23,22 @@ BUILTINS: dict[str, type[Simulator]] = {
     "linear": Linear,
     "mlp": Mlp,
     "spectrometer": Spectrometer,
+    "screen": Screen,
     "chemistry": Chemistry,
     "discs": Discs,
     "sprite": Sprite,
 }
 
 
-def make_environment(settings: EnvironmentSettings, *, seed: int, base_dir: Path | str = ".") -> Environment:
-    """The world that the settings and the seed describe; paths are relative to `base_dir`."""
+def make_environment(
+    settings: EnvironmentSettings, *, seed: int, base_dir: Path | str = ".", data: Mapping[str, Any] | None = None
+) -> Environment:
+    """The world that the settings and the seed describe; paths are relative to `base_dir`.
+
+    `data` holds the keys of the `[data]` table, with which a replay reads its file.
+    """
+    if settings.data is not None:
+        return Replay(base_dir / Path(settings.data).expanduser(), data or {}, seed=seed)
     if settings.kind in BUILTINS:
         return BUILTINS[settings.kind](settings, seed=seed, base_dir=base_dir)
     plugin = load_plugin(settings.kind, builtins=BUILTINS, group="biols.environments", base_dir=base_dir)

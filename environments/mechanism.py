@@ -16,6 +16,8 @@ CURVES: dict[Bend, Callable[[np.ndarray], np.ndarray]] = {
     "u_shaped": lambda u: np.hypot(u, 0.5) - 0.5,
 }
 """Of a source in standard units. No slope is steeper than 1, so a bend cannot raise the gain of a loop."""
+KNOCK_SIZES, RESPONDERS = (3.0, 6.0), (0.5, 0.9)
+"""The ranges of how far a knock lowers its variable, in noise deviations, and of the share of rows in which it does."""
 
 
 class Mechanism:
@@ -37,6 +39,15 @@ class Mechanism:
         self.bends = _bends(scm, settings, stream(seed, "bends"))
         """The shape of each bent edge, by source and target."""
         self._mean, self._deviation = scm.moments()
+        self.actions, self.is_log = np.full(d, "set"), np.zeros(d, dtype=bool)
+        rng = stream(seed, "actions")
+        self.gain = rng.uniform(0.5, 1.5, d) * rng.choice([-1, 1], d)
+        """What a unit of each variable's dose adds."""
+        self.knocked, self.responders = (
+            self._mean - rng.uniform(*KNOCK_SIZES, d) * scm.noise,
+            rng.uniform(*RESPONDERS, d),
+        )
+        """The level that a knock holds each variable at, and the share of the rows in which it works."""
         self._slope = settings.drift / 1000 * stream(seed, "drift").standard_normal(d)
         self._plate_slope = settings.plate_drift * stream(seed, "plate drift").standard_normal(d)
 
@@ -51,8 +62,16 @@ class Mechanism:
     def latents(self, block: Block, noise_seed: int) -> np.ndarray:
         """`(n, d)`. Blocks with one `noise_seed` share their exogenous noise, row by row."""
         actuator = stream(block.seed, "actuator", block.index).standard_normal(block.values.shape)
-        applied = block.values + self.settings.actuator_noise * actuator
         exogenous = self.scm.intercept + self.scm.noise * self._disturbance(block, noise_seed)
+        values = np.log(block.values, out=block.values.copy(), where=self.is_log)
+        is_knock, is_shift = self.actions == "knock", self.actions == "shift"
+        if is_knock.any() or is_shift.any():
+            exogenous += np.nan_to_num(values) * self.gain * is_shift
+            works = (values == 1) & (
+                stream(block.seed, "responders", block.index).random(values.shape) < self.responders
+            )
+            values = np.where(is_shift | (is_knock & ~works), np.nan, np.where(is_knock, self.knocked, values))
+        applied = values + self.settings.actuator_noise * actuator
         if self.settings.off_target:
             np.add.at(exogenous.T, self.bystander, (self.off_target * np.nan_to_num(applied)).T)
         z = self._propagate(exogenous, applied)

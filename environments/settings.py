@@ -17,7 +17,7 @@ from biols.dataset import MAX_VARIABLES
 from biols.settings import Settings
 
 PICTURES = ("chemistry", "discs", "sprite")
-SIMULATORS = ("identity", "rotation", "linear", "mlp", "spectrometer", *PICTURES)
+SIMULATORS = ("identity", "rotation", "linear", "mlp", "spectrometer", "screen", *PICTURES)
 HOSTING_KEYS = ("host", "address", "actors", "timeout")
 FLAW_DETAILS = {
     "confounder": ["confounder_count", "confounder_size"],
@@ -34,6 +34,9 @@ class EnvironmentSettings(Settings):
     kind: str = "linear"
     options: dict[str, Any] = Field(default_factory=dict)
     """Keywords for a plug-in's constructor."""
+
+    data: str | None = None
+    """The finished data set that a replay hands out."""
 
     host: Literal["ray", "local"] = "ray"
     address: str | None = None
@@ -124,6 +127,10 @@ class EnvironmentSettings(Settings):
 
     @model_validator(mode="after")
     def _refuse_keys_without_effect(self) -> Self:
+        if (self.kind == "replay") != (self.data is not None):
+            raise ValueError('data names the file of kind = "replay", which needs one')
+        if self.kind == "replay":
+            self._refuse([*self.simulator_keys(), "options"], "does not apply to a replay")
         if self.kind in SIMULATORS:
             self._refuse(["options"], f"is for plug-ins, and {self.kind} is built in")
         if self.kind in ("identity", "rotation"):
@@ -139,7 +146,11 @@ class EnvironmentSettings(Settings):
 
     def simulator_keys(self) -> list[str]:
         """The changed keys that only a built-in simulator reads."""
-        return [key for key in self.model_dump(exclude_defaults=True) if key not in ("kind", "options", *HOSTING_KEYS)]
+        return [
+            key
+            for key in self.model_dump(exclude_defaults=True)
+            if key not in ("kind", "options", "data", *HOSTING_KEYS)
+        ]
 
     def _refuse(self, keys: list[str], reason: str) -> None:
         changed = self.model_dump(exclude_defaults=True)

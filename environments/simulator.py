@@ -2,6 +2,7 @@
 
 import math
 from abc import abstractmethod
+from collections.abc import Sequence
 from pathlib import Path
 
 import numpy as np
@@ -15,6 +16,7 @@ from biols.environments.mechanism import Mechanism
 from biols.environments.network import read_network
 from biols.environments.settings import EnvironmentSettings
 from biols.errors import InputError
+from biols.interventions import Verb
 from biols.scm import SCM
 
 
@@ -24,13 +26,19 @@ class Simulator(Environment):
     truth: SCM
     default_noise = (1.0, math.e**2)
     default_readout_noise = 0.1
+    default_weights: tuple[float, float] | None = None
+    default_action: Verb = "set"
 
     def __init__(self, settings: EnvironmentSettings, *, seed: int, base_dir: Path | str = ".") -> None:
+        if self.default_weights and "weights" not in settings.model_fields_set and not settings.network:
+            settings = settings.model_copy(update={"weights": self.default_weights})
         self.settings = settings
         self.truth, largest_noise = self._make_scm(seed, Path(base_dir))
         self.names = self.truth.names
-        self.limits = (Limits(*(settings.safe_range or self.safe_range(largest_noise))),) * len(self.names)
+        ends = settings.safe_range or self.safe_range(largest_noise)
+        self.limits = (Limits(*ends, action=self.default_action),) * len(self.names)
         self.mechanism = Mechanism(self.truth, settings, seed)
+        self.act(self.limits)
         self.readout_noise = self.default_readout_noise if settings.readout_noise is None else settings.readout_noise
         self.build(stream(seed, "projection"))
         self.instrument = Instrument(settings, self.readout_noise)
@@ -44,6 +52,14 @@ class Simulator(Environment):
     @abstractmethod
     def project(self, z: np.ndarray) -> np.ndarray:
         """The noiseless readouts of `(n, d)` latents."""
+
+    def act(self, limits: Sequence[Limits]) -> None:
+        """Take each variable's action and scale from these."""
+        self.mechanism.actions = np.array([each.action for each in limits])
+        self.mechanism.is_log = np.array([each.scale == "log" for each in limits])
+
+    def measure(self, z: np.ndarray, block: Block) -> np.ndarray:
+        return self.record(self.instrument.read(self.project(z), block))
 
     def draw_noise(self, low: float, high: float, count: int, rng: np.random.Generator) -> np.ndarray:
         return rng.uniform(low, high, count)
@@ -76,7 +92,7 @@ class Simulator(Environment):
 
     def _run(self, block: Block, noise_seed: int) -> tuple[np.ndarray, np.ndarray]:
         z = self.mechanism.latents(block, noise_seed)
-        return self.record(self.instrument.read(self.project(z), block)), z
+        return self.measure(z, block), z
 
     def _make_scm(self, seed: int, base_dir: Path) -> tuple[SCM, float]:
         """The SCM, and the largest noise that the settings allow: the safe range must not reveal what was drawn."""

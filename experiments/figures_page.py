@@ -16,6 +16,7 @@ BENCHMARKS = (
     "slips",
     "neural_readouts",
     "curved_readouts",
+    "screens",
     "acquisition_savings",
     "acquisition_goals",
     "chamber",
@@ -47,6 +48,7 @@ FOLDER is not part of biols, and without it the parts that read it are skipped. 
 |---|---|
 | `networks/ecoli70.json` | ECOLI70, from Marco Scutari's bnlearn repository, as pgmpy ships it |
 | `sachs/sachs.csv`, `sachs/graph.csv` | The protein signalling data of Sachs and others (2005), and their network as an edge list |
+| `screens/papalexi.h5ad` | 299 genes of the CRISPR screen of Papalexi and others (2021), with the labels in `gene` |
 | `reference/NAME.npz`, `reference/NAME.truth.npz` | Data made by the code of the BIOLS thesis, and its true `weights` and `z` |"""  # noqa: E501
 
 

@@ -3,14 +3,16 @@
 from collections.abc import Sequence
 from dataclasses import replace
 
+import numpy as np
 import torch
 from torch import Tensor
 
-from biols.dataset import Dataset
-from biols.design import Limits
+from biols.dataset import Dataset, check_size
+from biols.design import Limits, is_screen
 from biols.inference.data.preparing import prepared
 from biols.inference.data.problem import Problem
 from biols.inference.data.rows import interventions_of
+from biols.inference.data.scales import in_logs, logged_columns
 from biols.inference.devices import threads_for
 from biols.inference.engines.collapsed.engine import CollapsedEngine
 from biols.inference.engines.contract import Engine
@@ -18,7 +20,7 @@ from biols.inference.engines.examination import sound_rows
 from biols.inference.engines.variational.method import choose_method
 from biols.inference.model.graphs import GraphPrior, with_earlier
 from biols.inference.outliers.sifting import Sieve
-from biols.inference.posterior.parts import Diagnostics
+from biols.inference.posterior.parts import Diagnostics, Scales
 from biols.inference.posterior.posterior import Posterior
 from biols.inference.randomness import Randomness
 from biols.inference.readouts.choice import observed_columns, plugin_class, read
@@ -45,12 +47,25 @@ def fit(
     """The posterior given all of `data`, as a pure function of the arguments; with no rows, the prior.
 
     `earlier` is another campaign's posterior, whose edge probabilities join the prior. `previous` is this campaign's
-    last posterior, and only saves time. `limits` sets the scale of the variables that are not identified yet.
+    last posterior, and only saves time. `limits` gives each variable's action and scale, and a size to those
+    that are not identified yet.
     """
     settings, prior, device = settings or PosteriorSettings(), prior or PriorSettings(), torch.device(device)
     knowledge = check_prior(prior, data.names)
     if earlier is not None:
         knowledge = with_earlier(knowledge, data.names, earlier.names, earlier.edge_probabilities())
+    actions = limits or [Limits(0, 0, action=data.action)] * len(data.names)
+    scales = Scales.of(actions, logged_columns(data, actions), device)
+    data, limits = in_logs(data, actions), limits and [each.in_logs() for each in limits]
+    if is_screen(actions):
+        from biols.inference.screens.engine import fit_screen  # scipy.sparse is slow to import
+
+        with threads_for(len(data.names), data.x.size), torch.no_grad():
+            graphs = GraphPrior(knowledge, prior, Randomness(seed, device))
+            return replace(fit_screen(data, actions, graphs), scales=scales)
+    if not isinstance(data.x, np.ndarray):
+        check_size(rows=len(data), readout=data.x.shape[1])
+        data = replace(data, x=np.asarray(data.x))
     engine, previous = _engine(settings, prior, knowledge, _moved(earlier, device)), _moved(previous, device)
 
     def infer(
@@ -66,7 +81,7 @@ def fit(
 
     with threads_for(len(data.names), data.x.size), torch.no_grad():
         if not len(data):
-            return infer(data, None, None, previous)[0]
+            return replace(infer(data, None, None, previous)[0], scales=scales)
         suspects = torch.tensor(previous.left_out if previous else (), dtype=torch.long, device=device)
         columns, done = observed_columns(data, settings.readout), interventions_of(data, device)
         data, worth = prepared(data, done, columns, seed, keep_positive=plugin_class(settings.readout) is not None)
@@ -80,7 +95,7 @@ def fit(
     seen = posterior.diagnostics
     checks, findings = (*seen.checks, *sieve.checks()), (*seen.findings, *sieve.findings())
     diagnostics = Diagnostics(seen.verdicts, checks, findings, tuple(sieve.left_out.tolist()))
-    return replace(posterior, columns=data.columns, diagnostics=diagnostics)
+    return replace(posterior, columns=data.columns, diagnostics=diagnostics, scales=scales)
 
 
 def _moved(posterior: Posterior | None, device: torch.device) -> Posterior | None:

@@ -16,6 +16,10 @@ UNSEEN_STRENGTH = 1.0
 
 
 def legible_values(posterior: "Posterior") -> Bounds:
+    if posterior.scales is not None and posterior.scales.is_log.any():  # doses are spread over their decades
+        return (0, _spread(CURVED_STRENGTHS[0])), (0, _spread(UNSEEN_STRENGTH))
+    if posterior.screen is not None:
+        return ANY_VALUES
     if posterior.readout is None:
         return (0, 0), (0, _spread(UNSEEN_STRENGTH))
     least, most = map(_spread, CURVED_STRENGTHS)

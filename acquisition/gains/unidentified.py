@@ -35,7 +35,8 @@ class Unidentified:
         self.missing = (missing - waiting).clamp(min=0)
         self.clamped_rows = posterior.clamped_rows
         hope = (1 - (told / attempt).floor() / ATTEMPTS).clamp(min=0) ** 2
-        self.hope = torch.where(known, (~scaled & ~self.fixed) / 4, hope)
+        touchable = hope.new_tensor([each.action != "none" for each in snapping.space.limits])
+        self.hope = torch.where(known, (~scaled & ~self.fixed) / 4, hope) * touchable
         """`(d,)`: the chance that more rows will identify the variable; a quarter where only its scale is missing."""
         self.is_open = bool(self.hope.any())
 

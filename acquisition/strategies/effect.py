@@ -40,6 +40,7 @@ class Effect(AfterOpening):
         self.target, self.source = target, source
 
     def check(self, space: DesignSpace) -> None:
+        super().check(space)
         self.target_index = variable_index(self.target, space.names, "acquisition.options.target")
         self.source_index = (
             None if self.source is None else variable_index(self.source, space.names, "acquisition.options.source")

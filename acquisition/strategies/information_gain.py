@@ -8,6 +8,7 @@ from torch.special import entr
 
 from biols.acquisition.contract import Acquisition
 from biols.acquisition.gains.mapping import Mapping
+from biols.acquisition.gains.screening import ScreenGain
 from biols.acquisition.gains.unidentified import Unidentified
 from biols.acquisition.gains.visibility import Visibility
 from biols.acquisition.search.greedy import QUICK
@@ -34,6 +35,9 @@ class InformationGain(Acquisition):
     effort, legible = QUICK, True
 
     def prepare(self, posterior: "Posterior", space: DesignSpace) -> None:
+        self.screen = ScreenGain(posterior, space, self.pending) if posterior.screen else None
+        if self.screen:
+            return
         probability = posterior.probabilities
         known = posterior.identified
         answerable = known & known[:, None]
@@ -70,6 +74,8 @@ class InformationGain(Acquisition):
             self.direction_stake = self.direction_stake * (-total - total.T).exp()
 
     def score(self, posterior: "Posterior", designs: Designs) -> Tensor:
+        if self.screen:
+            return self.screen.score(designs)
         with torch.inference_mode(not torch.is_grad_enabled()):  # it spares each small operation some bookkeeping
             visible = self.visibility.discounted(designs)
             batches = visible.batches(designs.slots.shape[1] * len(self.signal))
@@ -83,6 +89,8 @@ class InformationGain(Acquisition):
         return gain / designs.cost
 
     def explain(self, posterior: "Posterior", chosen: Designs) -> str:
+        if self.screen:
+            return self.screen.explain(chosen)
         variables = self.unidentified.progress(chosen)[0]
         if variables.any():
             names = [name for name, gain in zip(posterior.names, variables.tolist(), strict=True) if gain > 0]

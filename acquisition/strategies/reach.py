@@ -31,6 +31,7 @@ class Reach(AfterOpening):
         self.values = values
 
     def check(self, space: DesignSpace) -> None:
+        super().check(space)
         self.goals = [variable_index(name, space.names, "acquisition.options.values") for name in self.values]
 
     def prepare(self, posterior: "Posterior", space: DesignSpace) -> None:

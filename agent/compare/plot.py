@@ -9,6 +9,7 @@ from matplotlib.ticker import StrMethodFormatter
 from biols.agent.compare.summary import INTERVAL, Comparison
 
 AXIS_NAMES = {"eshd": "expected wrong edges (E-SHD)", "expected_errors": "edges in which two posterior draws differ"}
+AXIS_NAMES["response_error"] = "miss of unrevealed rows' responses, in noise deviations"
 
 
 def plot_curves(comparison: Comparison) -> bytes:

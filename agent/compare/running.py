@@ -24,6 +24,7 @@ from biols.plugins import refusing_exit
 
 MAX_CAMPAIGNS = 100_000
 SHOWN_FAILURES = 3
+METRICS = ("eshd", "response_error", "expected_errors")
 
 Outcome = tuple[int, History | None, str | None]
 """A job's position, and its history or else why it failed."""
@@ -86,9 +87,9 @@ def compare(
         tracking.finish(finished)
         heading = f"{len(failures)} of {total} campaigns failed; the others are kept."
         raise InputError("\n  ".join([heading, *failures[:SHOWN_FAILURES]]))
-    has_truth = all("eshd" in history["rounds"][0] for history in done.values())
+    metric = next(key for key in METRICS if all(key in history["rounds"][0] for history in done.values()))
     campaigns = {label: {seed: one["rounds"] for seed, one in own.items()} for label, own in histories.items()}
-    comparison = Comparison(campaigns, "eshd" if has_truth else "expected_errors", histories)
+    comparison = Comparison(campaigns, metric, histories)
     folder.write_summary(comparison)
     tracking.finish(finished)
     return comparison

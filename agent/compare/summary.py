@@ -14,7 +14,7 @@ from biols.agent.store.record import Round
 
 RESAMPLES = 2000
 INTERVAL = (0.025, 0.975)
-MEASURES = ("samples", "eshd", "expected_errors", "auroc", "auprc", "weight_mse", "mcc")
+MEASURES = ("samples", "eshd", "response_error", "expected_errors", "auroc", "auprc", "weight_mse", "mcc")
 
 
 @dataclass(frozen=True)

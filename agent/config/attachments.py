@@ -33,13 +33,13 @@ def with_copies(store: Store, config: Config, copies: Mapping[str, str]) -> Conf
 
 
 def is_same_file(key: str, old: object, new: object, copies: Mapping[str, str]) -> bool:
-    """Whether two values of a key name one file, wherever it has moved. Only a network must also keep its content."""
+    """Whether two values of a key name one file, wherever it has moved. Only a world's must keep its content."""
     before, after = split_path(key, old), split_path(key, new)
     if before is None or after is None or before[1] != after[1]:
         return old == new
     if not after[0].exists():
         return before[0].name == after[0].name
-    if before == after and key != "environment.network":
+    if before == after and key not in ("environment.network", "environment.data"):
         return True
     return digest(io.BytesIO(_read(key, after[0])[0])) == Path(copies[key]).stem
 

@@ -1,11 +1,12 @@
 """The keys of a campaign file."""
 
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any, Literal, Self
 
-from pydantic import AfterValidator, Field, JsonValue, NonNegativeFloat, NonNegativeInt, PositiveFloat
+from pydantic import AfterValidator, Field, JsonValue, NonNegativeFloat, NonNegativeInt, PositiveFloat, model_validator
 
 from biols.dataset import name_key
 from biols.environments import EnvironmentSettings
+from biols.interventions import Scale, Verb
 from biols.settings import PosteriorSettings, PriorSettings, Settings
 
 MAX_SAMPLES = 100_000
@@ -32,6 +33,8 @@ class VariableSettings(Settings):
     step: PositiveFloat | None = None
     levels: Annotated[tuple[float, ...], Field(min_length=1)] | None = None
     cost: NonNegativeFloat | None = None
+    action: Verb | None = None
+    scale: Scale | None = None
 
 
 class DesignSettings(Settings):
@@ -39,6 +42,9 @@ class DesignSettings(Settings):
     range: Range | None = None
     max_targets: Annotated[int, Field(ge=1)] | None = None
     samples: Annotated[int, Field(ge=1, le=MAX_SAMPLES)] | None = None
+    action: Verb | None = None
+    scale: Scale | None = None
+    exclude: tuple[Annotated[tuple[str, ...], Field(min_length=1)], ...] = ()
     variable: dict[str, VariableSettings] = Field(default_factory=dict)
 
 
@@ -56,6 +62,20 @@ class DataSettings(Settings):
     readout: tuple[str, ...] = ()
     ignore: tuple[str, ...] = ()
     covariates: Annotated[tuple[str, ...], AfterValidator(_distinct)] = ()
+    perturbation: str | None = None
+    controls: tuple[str, ...] = ()
+    dose: str | None = None
+
+    @model_validator(mode="after")
+    def _need_labels(self) -> Self:
+        if self.perturbation is None and (self.controls or self.dose):
+            raise ValueError("controls and dose need perturbation, the column of labels that they go with")
+        return self
+
+    @property
+    def action(self) -> Verb | None:
+        """What the labels imply."""
+        return "shift" if self.dose else "knock" if self.perturbation else None
 
 
 class TrackingSettings(Settings):

@@ -20,7 +20,7 @@ Changes = Mapping[str, Any]
 """Dotted keys and their new values; None restores a key's default."""
 
 PLUGIN_KEYS = ("acquisition.kind", "environment.kind", "posterior.readout")
-PATH_KEYS = (*PLUGIN_KEYS, "environment.network", "prior.from")
+PATH_KEYS = (*PLUGIN_KEYS, "environment.network", "environment.data", "prior.from")
 
 
 def load_config(source: ConfigSource, changes: Changes | None = None) -> Config:
@@ -57,7 +57,7 @@ def parse_changes(assignments: Sequence[str]) -> dict[str, Any]:
                     f"--set {key}: {text} is not a TOML list or table. Text inside one needs quotes, "
                     f"""as in --set 'design.variables=["a", "b"]'."""
                 ) from error
-            changes[key] = None if text.lower() == "none" else text
+            changes[key] = None if text.lower() == "none" and not key.endswith(".action") else text
     return changes
 
 

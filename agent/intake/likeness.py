@@ -31,7 +31,7 @@ def probe_columns(*tables: Dataset) -> np.ndarray:
     """A few readout columns that tell rows apart, the best first."""
     flat = [table.x.reshape(len(table), -1) for table in tables]
     columns = np.random.default_rng(0).permutation(evenly(np.arange(flat[0].shape[1]), 256))
-    sample = np.sort(np.concatenate([x[np.ix_(evenly(np.arange(len(x)), 100), columns)] for x in flat]), axis=0)
+    sample = np.sort(np.concatenate([np.asarray(evenly(x, 100))[:, columns] for x in flat]), axis=0)
     distinct = (sample[1:] > sample[:-1]).sum(axis=0)
     return columns[np.argsort(-distinct, kind="stable")[:_PROBES]]
 

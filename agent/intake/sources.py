@@ -12,12 +12,13 @@ import numpy as np
 from biols import frames
 from biols.agent.config.keys import Config, DataSettings
 from biols.agent.store.columns import Columns, chosen
-from biols.dataset import MAX_MAGNITUDE, Dataset, name_key
-from biols.design import Experiment
+from biols.dataset import MAX_MAGNITUDE, Dataset, name_key, variable_index
+from biols.design import Experiment, Limits
 from biols.errors import InputError, suggestion
 from biols.files import naming, sample_ids
 from biols.files.admission import admitted
-from biols.files.reading import read_rows
+from biols.files.reading import name_of, read_rows
+from biols.sparse import SparseRows
 
 FilePath = str | os.PathLike[str]
 Source = tuple[str, Dataset]
@@ -31,22 +32,24 @@ class Layout:
     names: tuple[str, ...]
     columns: Columns
     settings: DataSettings
+    limits: Sequence[Limits]
 
 
 def read_files(
-    paths: Sequence[FilePath], config: Config, names: Sequence[str] | None, columns: Columns, *, are_first: bool
+    paths: Any, config: Config, names: Sequence[str] | None, columns: Columns, *, are_first: bool
 ) -> list[Source]:
     """Without `names`, the variables are those that any of the files sets, or else their readout columns.
 
     A campaign's first files must have every covariate between them, so that a misspelt one shows.
     """
+    paths = [paths] if hasattr(paths, "columns") or hasattr(paths, "obs") else paths
     if isinstance(paths, str | os.PathLike) or not paths:
         raise InputError(f"Give a list of one or more data files, not {paths!r}.")
     sources: list[Source] = []
-    for path in map(Path, paths):
+    for path in paths:
         data = _read(path, config.data, names, columns)
         columns = columns if columns.told else replace(columns, told=data.columns or ())
-        sources.append((str(path), data))
+        sources.append((name_of(path), data))
     found = {name_key(name) for _, data in sources for name in data.covariate_names}
     if are_first and (absent := [name for name in config.data.covariates if name_key(name) not in found]):
         raise InputError(
@@ -72,6 +75,7 @@ def rows_of(
     label: str | None,
     sheet: Experiment | None,
     header: Sequence[str] | None = None,
+    targets: Any = None,
     covariates: Any = None,
 ) -> Dataset:
     """Arrays or frames from Python. They answer the `rows` of the sheet: all by default, if that many are given.
@@ -80,10 +84,14 @@ def rows_of(
     """
     values, found = _split_covariates(values, layout)
     found |= _split_covariates(x, layout)[1] | _given_covariates(covariates, layout)
-    x, own_header = _readout(x, layout, header)
+    x, own_header = (SparseRows.of(x), None) if hasattr(x, "tocsr") else _readout(x, layout, header)
     if not hasattr(x, "__len__") or not getattr(x, "ndim", 1) or not len(x):
         raise InputError("x must be an array with at least one row.")
     samples, values = None, frames.values_by_name(values, layout.names, rows=len(x))
+    if targets is not None:
+        targets = _targets(targets, layout, len(x))
+        values = np.full(targets.shape, np.nan) if values is None else values
+        values = np.where(targets & [each.action == "knock" for each in layout.limits], 1.0, values)
     if sheet is not None and (rows is not None or values is None or len(x) == len(sheet.values)):
         answered = _row_numbers(rows, sheet)
         if len(x) != len(answered):
@@ -94,9 +102,11 @@ def rows_of(
         samples = np.array(sample_ids(sheet))[answered]
         values = sheet.values[answered] if values is None else values
     elif values is None or rows is not None:
-        raise InputError("Rows that the campaign did not ask for need values=, and take no rows=.")
+        raise InputError("Rows that the campaign did not ask for need values= or targets=, and take no rows=.")
     labels = None if label is None else np.full(len(x), label)
-    data = Dataset.of(x, values, names=layout.names, experiment=labels, sample=samples, columns=own_header)
+    data = Dataset.of(
+        x, values, names=layout.names, targets=targets, experiment=labels, sample=samples, columns=own_header
+    )
     if header and data.columns is None and data.x.shape[1:] == (len(header),):
         data = replace(data, columns=tuple(header))
     data = layout.columns.to_store(data.adding_covariates(found), layout.settings)
@@ -104,15 +114,36 @@ def rows_of(
     return replace(data, x=data.x.copy())  # the store keeps it, and the caller may reuse its own
 
 
-def _read(path: Path, settings: DataSettings, names: Sequence[str] | None, columns: Columns) -> Dataset:
-    with naming(path):
-        if path.suffix.lower() == ".npz":
+def _targets(given: Any, layout: Layout, rows: int) -> np.ndarray:
+    """A list of as many names as there are rows is a label for each."""
+    cells = np.asarray(given)
+    if cells.dtype.kind not in "OU":
+        if cells.shape != (rows, len(layout.names)) and cells.size:
+            raise InputError(
+                f"targets must be names, or booleans of the shape {(rows, len(layout.names))}, not {cells.shape}."
+            )
+        return cells != 0 if cells.size else np.zeros((rows, len(layout.names)), dtype=bool)
+    labels, label = np.unique(cells.astype(str), return_inverse=True)
+    flags, controls = (
+        np.zeros((len(labels), len(layout.names)), dtype=bool),
+        {"", *map(name_key, layout.settings.controls)},
+    )
+    for own, text in zip(flags, labels.tolist(), strict=True):
+        parts = [text] if frames.Names(layout.names).find(text) else text.split("+")
+        own[[variable_index(part, layout.names, "targets") for part in parts if name_key(part) not in controls]] = True
+    return flags[label] if cells.shape == (rows,) else np.tile(flags.any(axis=0), (rows, 1))
+
+
+def _read(path: Any, settings: DataSettings, names: Sequence[str] | None, columns: Columns) -> Dataset:
+    suffix = Path(path).suffix.lower() if isinstance(path, str | os.PathLike) else None
+    with naming(name_of(path)):
+        if suffix == ".npz":
             data = columns.to_store(read_rows(path, variables=names, covariates=settings.covariates), settings)
         else:
             data = read_rows(path, variables=names, columns=columns.used or None, **settings.model_dump())
-            if columns.dropped and data.columns is not None:
-                data = columns.to_store(_with_dropped(data, path, columns), settings)
-        return admitted(data, columns.in_use(data), settings.covariates, str(path))
+            if columns.dropped and data.columns is not None and suffix not in (None, ".h5ad"):
+                data = columns.to_store(_with_dropped(data, Path(path), columns), settings)
+        return admitted(data, columns.in_use(data), settings.covariates, name_of(path))
 
 
 def _with_dropped(data: Dataset, path: Path, columns: Columns) -> Dataset:

@@ -26,5 +26,11 @@ def query(hosted: Host, state: State, experiment: Experiment) -> tuple[Dataset, 
     asked = state.record.asked
     earlier = asked[: [known.id for known in asked].index(experiment.id)]
     seed = derive_seed(state.config.seed, Stream.QUERY, len(earlier) + 1)
-    x = hosted.query(experiment.values, seed, start=sum(known.rows for known in earlier))
+    start = sum(known.rows for known in earlier)
+    if (stock := hosted.environment.stock) is not None:  # a replay counts each condition's rows apart
+        asked_before = [
+            state.setup().asked_values(state.record, known) for known in earlier if known.targets == experiment.targets
+        ]
+        start = sum(int((stock.index(values) == stock.index(experiment.values[:1])).sum()) for values in asked_before)
+    x = hosted.query(experiment.values, seed, start=start)
     return state.rows(experiment.id, x, header=state.setup().columns), time.perf_counter() - started

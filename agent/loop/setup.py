@@ -19,8 +19,9 @@ from biols.agent.loop.seeds import Stream, derive_seed
 from biols.agent.loop.space import check_room, design_space, limits_seen
 from biols.agent.store.columns import chosen
 from biols.agent.store.folder import Store
-from biols.agent.store.record import Record
+from biols.agent.store.record import ExperimentRecord, Record
 from biols.dataset import check_names, check_size, default_names, name_key
+from biols.design import DesignSpace, Stock
 from biols.environments import Environment, make_environment
 from biols.environments.checker import check_declarations
 from biols.environments.settings import SIMULATORS
@@ -54,7 +55,8 @@ class Setup:
     def __init__(self, store: Store, record: Record, objects: Objects) -> None:
         self._store, self._record, self._objects = store, record, objects
         self.config = load_config(record.config)
-        self.space = design_space(self.config.design, record.names, record.declared, binding=record.binding)
+        self.space = design_space(self.config, record.names, record.declared, binding=record.binding)
+        self._asked: dict[str, np.ndarray] = {}
         self.shared_posterior = lru_cache(maxsize=1)(self._named_posterior)
 
     def fits(self, record: Record) -> bool:
@@ -73,7 +75,7 @@ class Setup:
     def readout_size(self, record: Record) -> int | None:
         """The numbers in a row, where they are known without running anything of the user's."""
         if record.told:
-            return self._store.rows(record.told[0]).x[0].size
+            return self._store.rows(record.told[0]).row_size
         settings, given = self.config.environment, self._objects.environment
         is_built_in = settings is not None and settings.kind in SIMULATORS and "environment" not in record.objects
         environment = self.environment if is_built_in else given
@@ -106,7 +108,31 @@ class Setup:
         environment = _environment(self._working_config(), self._objects)
         if environment is not None and _names(self.config, environment) != self.space.names:
             raise InputError(f"The environment has the variables {environment.names}, not {self.space.names}.")
+        if isinstance(environment, Simulator):
+            environment.act(self.space.limits)
         return environment
+
+    def space_left(self, record: Record) -> DesignSpace:
+        """With what a replay has not handed out yet, among what the design allows."""
+        if self.config.environment is None or self.config.environment.data is None:
+            return self.space
+        assert self.environment is not None and self.environment.stock is not None
+        stock = self.environment.stock
+        targets = ~np.isnan(stock.values)
+        is_allowed = self.space.permits(targets) & (targets.sum(axis=1) <= self.space.max_targets)
+        for limits, values in zip(self.space.limits, stock.values.T, strict=True):
+            is_allowed &= np.isnan(values) | np.isclose(
+                limits.snap(np.nan_to_num(values, nan=limits.low)), values, 1e-5, 0
+            )
+        asked = [self.asked_values(record, experiment) for experiment in record.asked]
+        left = Stock(stock.values[is_allowed], stock.rows[is_allowed]).without(np.vstack([stock.values[:0], *asked]))
+        return replace(self.space, stock=left)
+
+    def asked_values(self, record: Record, experiment: ExperimentRecord) -> np.ndarray:
+        assert experiment.proposal is not None
+        if (file := experiment.proposal.file) not in self._asked:
+            self._asked[file] = self._store.proposal(record, experiment).values
+        return self._asked[file]
 
     @cached_property
     def columns(self) -> tuple[str, ...] | None:
@@ -121,7 +147,9 @@ class Setup:
         is_absent = "environment" in self._record.objects and self._objects.environment is None
         if is_absent or self.environment is None:
             return None
-        return Scorer(self._as_read(self.environment), derive_seed(self.config.seed, Stream.SCORE, 0))
+        return Scorer(
+            self._as_read(self.environment), derive_seed(self.config.seed, Stream.SCORE, 0), self.space.limits
+        )
 
     def posterior(self, name: str) -> "Posterior":
         """Always from its stored bytes, so that an unbroken campaign computes exactly what a resumed one does."""
@@ -213,7 +241,9 @@ def _environment(config: Config, objects: Objects) -> Environment | None:
     if objects.environment is not None:
         check_declarations(objects.environment)
         return objects.environment
-    return None if config.environment is None else make_environment(config.environment, seed=config.seed)
+    if config.environment is None:
+        return None
+    return make_environment(config.environment, seed=config.seed, data=config.data.model_dump())
 
 
 def _names(config: Config, environment: Environment) -> tuple[str, ...]:

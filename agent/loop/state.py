@@ -66,14 +66,17 @@ class State:
         rows: Sequence[int] | None = None,
         *,
         header: tuple[str, ...] | None = None,
+        targets: Any = None,
         covariates: Any = None,
     ) -> Dataset:
         """What `Campaign.tell` is given, as rows of this campaign."""
         record, known = self.record, None if id is None else self.find(id)
         sheet = self._store.proposal(record, known) if known and known.asked else None
         label = known.id if known else None
-        layout = Layout(record.names, self.columns(self.config), self.config.data)
-        return rows_of(x, values, rows, layout, label=label, sheet=sheet, header=header, covariates=covariates)
+        layout = Layout(record.names, self.columns(self.config), self.config.data, self.setup().space.limits)
+        return rows_of(
+            x, values, rows, layout, label=label, sheet=sheet, header=header, targets=targets, covariates=covariates
+        )
 
     def posterior(self) -> "Posterior":
         """The stored one, whatever it is owed."""

@@ -20,12 +20,13 @@ from biols.agent.loop import stopping
 from biols.agent.loop.seeds import Stream, derive_seed
 from biols.agent.loop.setup import Objects, Setup
 from biols.agent.loop.space import allows, check_room, design_space, limits_of
+from biols.agent.results.responses import write_responses
 from biols.agent.results.tables import overview, write_results
 from biols.agent.store.columns import Columns, explain_change
 from biols.agent.store.folder import Store
 from biols.agent.store.record import ExperimentRecord, Proposal, Record, Round
 from biols.dataset import MAX_LEVELS, Dataset, as_levels, as_numbers, check_size, name_key
-from biols.design import DesignSpace, Experiment, Limits
+from biols.design import DesignSpace, Experiment, Limits, check_actions
 from biols.errors import InputError, listed
 from biols.findings import Kind
 
@@ -40,7 +41,8 @@ def choose_experiment(store: Store, setup: Setup, record: Record) -> Experiment:
     from biols.acquisition import choose
     from biols.inference.devices import threads_for
 
-    if reason := stopping.stop_reason(setup.config, record, setup.space):
+    space = setup.space_left(record)
+    if reason := stopping.stop_reason(setup.config, record, space):
         raise stopping.CampaignFinished(reason)
     check_room(setup.readout_size(record), setup.space.samples, record)
     number = len(record.asked) + 1
@@ -50,14 +52,14 @@ def choose_experiment(store: Store, setup: Setup, record: Record) -> Experiment:
         design = choose(
             setup.acquisition(),
             setup.posterior(record.posterior),
-            setup.space,
+            space,
             pending=[store.proposal(record, pending) for pending in record.pending],
             rng=rng,
             budget=stopping.budget(setup.config, record),
         )
     taken = {name_key(experiment.id) for experiment in record.experiments}
     id = unused_id(taken, (f"exp{later:03}" for later in itertools.count(number)))
-    return Experiment(id, record.names, setup.space.draw(design, rng), design.reason)
+    return Experiment(id, record.names, space.draw(design, rng), design.reason)
 
 
 def propose(store: Store, setup: Setup, record: Record) -> Record:
@@ -86,12 +88,14 @@ def receive(
     intake = Intake(record, store, Columns.of(store.columns(record), setup.config.data))
     for name, data in sources:
         intake.take(data, name)
+    for _, data in sources:
+        check_actions(data.with_variables(record.names), setup.space.limits)
     if not intake.changed:
         return record, intake.receipts
 
     rows_after = {experiment.id: experiment.rows for experiment in record.told}
     rows_after |= {id: len(rows) for id, rows in intake.changed.items()}
-    check_size(rows=sum(rows_after.values()), readout=max(rows.x[0].size for rows in intake.changed.values()))
+    check_size(rows=sum(rows_after.values()), readout=max(rows.row_size for rows in intake.changed.values()))
     by_header = defaultdict(list)  # some experiments may lack a dropped column
     for rows in intake.changed.values():
         by_header[rows.columns].append(rows)
@@ -130,6 +134,7 @@ def reconfigure(store: Store, record: Record, objects: Objects, config: Config, 
     _check_covariates(config, record)
     if record.told and any(within(key, ["data"]) for key in found):
         explain_change(load_config(record.config).data, config.data, store.columns(record))
+    before = design_space(load_config(record.config), record.names, record.declared, binding=record.binding)
     kept = {role: name for role, name in record.objects.items() if f"{role}.kind" not in found}
     copies = keep_copies(store, config, record.copies, renew=found)
     record = record.but(config=config.written(), copies=copies, objects=kept | objects.classes())
@@ -141,7 +146,10 @@ def reconfigure(store: Store, record: Record, objects: Objects, config: Config, 
     if "data.covariates" in found:
         _note_blank_covariates(store.data(record))
     record = _within_limits(store, setup.space, record)
-    is_stale = any(within(key, REFITTING) for key in found) or not record.told  # the limits set the prior's scale
+    acts = [[(each.action, each.scale) for each in space.limits] for space in (setup.space, before)]
+    is_stale = (
+        acts[0] != acts[1] or any(within(key, REFITTING) for key in found) or not record.told
+    )  # the limits set the prior's scale
     return record.owing(new_round=False, warm=False) if is_stale else record
 
 
@@ -194,10 +202,11 @@ def update(store: Store, setup: Setup, record: Record, *, outputs: bool) -> Reco
     )
     if (declared := _declared(setup, record, data, posterior)) != record.declared:
         with suppress(InputError):  # a step or a level that the user gave may need the wider range
-            space = design_space(config.design, record.names, declared, binding=False)
+            space = design_space(config, record.names, declared, binding=False)
             record = _within_limits(store, space, record.but(declared=declared))
     if outputs:
         write_results(store.directory, posterior, rounds)
+        write_responses(store.directory, posterior, posterior.screen.responses if posterior.screen else None)
     return record
 
 
@@ -211,7 +220,12 @@ def _within_limits(store: Store, space: DesignSpace, record: Record) -> Record:
 
 def _declared(setup: Setup, record: Record, data: Dataset, posterior: "Posterior") -> tuple[Limits, ...] | None:
     """Limits that come from the first data follow its rows in use, so that they never reach a value left out."""
-    if record.declared is None or setup.config.environment is not None or "environment" in record.objects:
+    if (
+        posterior.screen
+        or record.declared is None
+        or setup.config.environment is not None
+        or "environment" in record.objects
+    ):
         return record.declared
     is_first = np.zeros(len(data), dtype=bool)
     for experiment, end in zip(record.told, itertools.accumulate(told.rows for told in record.told), strict=True):

@@ -47,6 +47,8 @@ def stop_reason(config: Config, record: Record, space: DesignSpace) -> str | Non
     limit = round_limit(config, record, space)
     if limit is not None and sum(experiment.state != "withdrawn" for experiment in record.asked) >= limit:
         return f"The limit of rounds = {limit} is reached."
+    if space.stock is not None and not len(space.stock.rows):
+        return "The replay has no rows left."
     left = budget(config, record)
     if left is not None and left < space.samples:
         return (

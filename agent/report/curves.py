@@ -12,6 +12,7 @@ from biols.agent.store.record import Round
 _PANELS = {
     "Wrong edges": {"expected_errors": "expected by the posterior", "eshd": "against the truth (E-SHD)"},
     "Recovery (1 is perfect)": {"auroc": "edges, AUROC", "auprc": "edges, AUPRC", "mcc": "latents, MCC"},
+    "Response error": {"response_error": "against rows never revealed"},
     "Weight error": {"weight_mse": "mean squared error"},
 }
 

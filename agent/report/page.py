@@ -3,6 +3,7 @@
 import logging
 from dataclasses import replace
 from datetime import datetime
+from functools import partial
 from typing import Any
 
 import jinja2
@@ -19,6 +20,7 @@ from biols.agent.report.graph import graph_figure, is_shrunken, png_of
 from biols.agent.report.graphml import graphml
 from biols.agent.report.labels import distinct_labels, ems
 from biols.agent.report.marks import Marks
+from biols.agent.report.perturbations import held_out, perturbations
 from biols.agent.report.predictions import predicted_pictures, predicted_vectors
 from biols.agent.report.scene import Scene
 from biols.agent.results import findings, wording
@@ -55,7 +57,7 @@ def write_report(campaign: Reportable) -> None:
             "shrunken": {"roomy": is_shrunken(graph), "narrow": is_shrunken(narrow_graph, narrow=True)},
             "bend_plots": list(map(style.svg, bend_plots(posterior, marks))),
             "curves": list(map(style.svg, learning_curves(rounds))),
-            **_readout_views(posterior, data),
+            **(_screen_views(campaign, data) if posterior.screen else _readout_views(posterior, data)),
         }
     edges, labels = open_edges(posterior), distinct_labels(posterior.names)
     page = _template().render(
@@ -72,6 +74,7 @@ def write_report(campaign: Reportable) -> None:
         probabilities=posterior.edge_probabilities().tolist(),
         causal_order=posterior.order.argsort(1).double().mean(0).argsort(stable=True).tolist(),
         rows=len(data),
+        setting=partial(wording.setting, space=campaign.space),
         rounds={row["round"]: row for row in rounds},
         experiments=campaign.experiments,
         **_limits(posterior, edges),
@@ -95,6 +98,15 @@ def _limits(posterior: Posterior, edges: list[Edge]) -> dict[str, Any]:
     }
 
 
+def _screen_views(campaign: Reportable, data: Dataset) -> dict[str, Any]:
+    posterior = campaign.posterior
+    responses = posterior.screen and posterior.screen.responses
+    if not responses:
+        return {}
+    errors = held_out(posterior, data, campaign.space.limits)
+    return {"perturbations": perturbations(posterior), "held_out": errors, "are_counts": bool(responses.are_counts)}
+
+
 def _readout_views(posterior: Posterior, data: Dataset) -> dict[str, Any]:
     if posterior.readout is None or not any(verdict.identified for verdict in posterior.verdicts):
         return {}
@@ -102,7 +114,7 @@ def _readout_views(posterior: Posterior, data: Dataset) -> dict[str, Any]:
         return {"cannot_decode": True}
     if posterior.left_out:
         data = data.take(np.delete(np.arange(len(data)), posterior.left_out))
-    data = _less_covariates(data)
+    data = _less_covariates(data if isinstance(data.x, np.ndarray) else replace(data, x=np.asarray(data.x)))
     sample = data.take(evenly(np.arange(len(data)), int(np.clip(_SAMPLED_NUMBERS // data.x[0].size, 8, _SAMPLED_ROWS))))
     views: dict[str, Any] = {"readout_shape": data.x.shape[1:]}
     if not posterior.readout.direct:
@@ -149,6 +161,7 @@ def _template() -> jinja2.Template:
     environment.filters.update(tally=findings.tally, subject=findings.subject)
     environment.globals.update(
         Kind=Kind,
+        only_knocks=lambda experiment: bool((np.nan_to_num(experiment.values, nan=1) == 1).all()),
         RULED_OUT=RULED_OUT,
         SETTLED=SETTLED,
         LISTED_EDGES=_LISTED_EDGES,

@@ -5,6 +5,7 @@ import logging
 from biols.agent.config.keys import Config
 from biols.agent.loop.setup import Setup
 from biols.agent.results.reportable import Reportable
+from biols.agent.results.responses import responses_of, write_responses
 from biols.agent.results.tables import write_results
 from biols.agent.store.folder import OUTPUTS, Store
 from biols.agent.store.record import Record
@@ -23,6 +24,8 @@ class Outputs:
 
         with self._store.writing():
             write_results(campaign.directory, campaign.posterior, campaign.rounds)
+            responses = responses_of(campaign.posterior, campaign.data, campaign.space.limits)
+            write_responses(campaign.directory, campaign.posterior, responses)
             write_report(campaign)
 
     def renew_report(self, campaign: Reportable) -> bool:

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Protocol
 from biols.agent.config.keys import Config
 from biols.agent.store.record import ExperimentRecord, Round
 from biols.dataset import Dataset
-from biols.design import Experiment
+from biols.design import DesignSpace, Experiment
 
 if TYPE_CHECKING:
     from biols.inference import Posterior
@@ -19,6 +19,8 @@ class Reportable(Protocol):
     def config(self) -> Config: ...
     @property
     def posterior(self) -> "Posterior": ...
+    @property
+    def space(self) -> DesignSpace: ...
     @property
     def data(self) -> Dataset: ...
     @property

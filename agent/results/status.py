@@ -9,7 +9,7 @@ from biols.agent.results import findings, wording
 from biols.agent.results.tables import RULED_OUT, SETTLED
 from biols.agent.results.wording import counted, setting
 from biols.agent.store.record import ExperimentRecord, Overview, Record
-from biols.design import Limits
+from biols.design import DesignSpace, Limits
 from biols.errors import listed
 from biols.findings import LIKELY, Check, Kind, Verdict
 
@@ -25,17 +25,19 @@ _Edge = tuple[str, str, float]
 def status(campaign: Campaign, *, shown: int | None = SHOWN) -> str:
     """Lists are cut after `shown` lines."""
     record, overview = campaign.snapshot()
+    space = campaign.space
     lines = [
         *_progress(campaign, record),
-        *_section("Pending", [_describe(experiment) for experiment in record.pending], shown),
-        *_section("Told", [_describe(experiment) for experiment in reversed(record.told)], shown and shown // 4),
+        *_section("Pending", [_describe(experiment, space) for experiment in record.pending], shown),
+        *_section("Told", [_describe(experiment, space) for experiment in reversed(record.told)], shown and shown // 4),
     ]
-    if withdrawn := [_describe(experiment) for experiment in record.experiments if experiment.state == "withdrawn"]:
+    if withdrawn := [
+        _describe(experiment, space) for experiment in record.experiments if experiment.state == "withdrawn"
+    ]:
         lines += _section("Withdrawn", withdrawn, shown)
     lines += _knowledge(record, overview, shown) if overview and record.told else ()
     lines += () if record.told else ("", _NO_RESULTS)
     if shown is None:
-        space = campaign.space
         lines += _section("Limits", list(map(_limits, space.names, space.limits)), None)
     return "\n".join(lines)
 
@@ -50,6 +52,7 @@ def summary(campaign: Campaign) -> str:
     facts += [f"{len(doubtful):,} doubtful"] if _has_known_pair(verdicts) else []
     facts += [f"{counted(unknown, 'pair')} unknown"] if (unknown := wording.unknown_pairs(verdicts)) else []
     lines = [f"Round {len(record.rounds)}: {', '.join(facts)}, {record.expected_errors:.2f} expected errors."]
+    lines += [f"Perturbations with a response, strongest first: {listed(overview.active, 10)}."] * bool(overview.active)
     lines += [*_caveat(record, overview), *_by_reason(verdicts)]
     lines += _found_in_brief(overview)
     checks, names = wording.telling_checks(overview.checks, verdicts), record.names
@@ -83,6 +86,8 @@ def _progress(campaign: Campaign, record: Record) -> Iterator[str]:
 
 def _knowledge(record: Record, overview: Overview, shown: int | None) -> Iterator[str]:
     verdicts, (settled, doubtful) = overview.verdicts, _settled_and_doubtful(overview)
+    if overview.active:
+        yield from _section("Perturbations with a response, strongest first", list(overview.active), shown)
     if caveat := _caveat(record, overview):
         yield from ("", *caveat)
     yield from _section(f"Settled edges, with probability {SETTLED} or more", _edge_lines(settled, overview), shown)
@@ -176,11 +181,15 @@ def _by_reason(verdicts: Sequence[Verdict]) -> list[str]:
 def _limits(name: str, limits: Limits) -> str:
     grid = f" in steps of {limits.step:g}" if limits.step else ""
     values = ", ".join(f"{level:g}" for level in limits.levels or ()) or f"{limits.low:g} to {limits.high:g}{grid}"
+    values = {"knock": "knocked", "none": "cannot be touched", "shift": f"a dose of {values}"}.get(
+        limits.action, values
+    )
+    values += ", on a log scale" * (limits.scale == "log")
     return f"{name}: {values}{f'; adds {limits.cost:g} to the cost of a row' if limits.cost else ''}"
 
 
-def _describe(experiment: ExperimentRecord) -> str:
-    return f"{experiment.id}: {counted(experiment.rows, 'row')}, {setting(experiment.targets)}"
+def _describe(experiment: ExperimentRecord, space: DesignSpace) -> str:
+    return f"{experiment.id}: {counted(experiment.rows, 'row')}, {setting(experiment.targets, space)}"
 
 
 def _section(title: str, lines: list[str], shown: int | None) -> list[str]:

@@ -51,4 +51,10 @@ def overview(posterior: "Posterior") -> Overview:
     names, probabilities = posterior.names, posterior.edge_probabilities()
     edges = tuple((names[i], names[j], float(probabilities[i, j])) for i, j in np.argwhere(probabilities > RULED_OUT))
     findings = merged_findings(posterior)
-    return Overview(edges=edges, verdicts=posterior.verdicts, checks=posterior.checks, findings=findings)
+    active: list[str] = []
+    if responses := posterior.screen and posterior.screen.responses:
+        ranking = responses.strength.argsort(descending=True, stable=True)
+        active = [names[index] for index in ranking[responses.is_active[ranking]].tolist()]
+    return Overview(
+        edges=edges, verdicts=posterior.verdicts, checks=posterior.checks, findings=findings, active=tuple(active)
+    )

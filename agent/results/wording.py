@@ -4,9 +4,11 @@ import math
 import re
 from collections.abc import Iterable, Sequence
 
+from biols.design import DesignSpace
 from biols.errors import listed
 from biols.findings import Check, Verdict
 
+_VERBS = {"set": "setting", "shift": "dosing", "knock": "knocking down"}
 _TOLD_BY_VERDICTS = "all identified"
 
 
@@ -14,8 +16,10 @@ def counted(count: int, noun: str) -> str:
     return f"{count:,} {noun}{'' if count == 1 else 's'}"
 
 
-def setting(targets: tuple[str, ...]) -> str:
-    return f"setting {listed(targets)}" if targets else "leaving everything alone"
+def setting(targets: tuple[str, ...], space: DesignSpace) -> str:
+    actions = {name: limits.action for name, limits in zip(space.names, space.limits, strict=True)}
+    groups = {verb: [name for name in targets if actions[name] == action] for action, verb in _VERBS.items()}
+    return "; ".join(f"{verb} {listed(names)}" for verb, names in groups.items() if names) or "leaving everything alone"
 
 
 def unknown_pairs(verdicts: Sequence[Verdict]) -> int:

@@ -21,12 +21,21 @@ from biols.agent.store.rows import Pile, by_experiment
 from biols.dataset import Dataset, name_key
 from biols.design import Experiment
 from biols.errors import InputError, listed
-from biols.files.archives import KEYS
+from biols.files.archives import KEYS, packed, unpacked
 from biols.files.writing import DRAFTS, atomic_write, draft_in, publish
 
 RECORD = "campaign.json"
 REPORT = "report.html"
-OUTPUTS = ("edges.csv", "variables.csv", "findings.csv", "rounds.csv", REPORT, "graph.graphml", "graph.png")
+OUTPUTS = (
+    "edges.csv",
+    "variables.csv",
+    "findings.csv",
+    "responses.csv",
+    "rounds.csv",
+    REPORT,
+    "graph.graphml",
+    "graph.png",
+)
 SHEETS = "sheets"
 _DIGEST_LENGTH = 16
 _OUTDATED_REPORT = (
@@ -158,7 +167,7 @@ class Store:
         arrays: dict[str, Any] = {key: array for key in KEYS if (array := getattr(data, key)) is not None}
         if not data.covariate_names:
             del arrays["covariates"], arrays["covariate_names"]
-        name = self._add("data", lambda file: np.savez(file, **arrays), ".npz")
+        name = self._add("data", lambda file: np.savez(file, **packed(arrays)), ".npz")
         self._rows[name] = by_experiment(Dataset.of(**arrays))
         return name
 
@@ -166,7 +175,7 @@ class Store:
         name = experiment.versions[-1]
         if name not in self._rows:
             with self._open(name) as file, np.load(file, allow_pickle=False) as arrays:
-                self._rows[name] = by_experiment(Dataset.of(**arrays))
+                self._rows[name] = by_experiment(Dataset.of(**unpacked(arrays)))
         return self._rows[name][experiment.id]
 
     def data(self, record: Record) -> Dataset:

@@ -7,7 +7,7 @@ from pydantic import BaseModel, ConfigDict, JsonValue
 from biols.design import Limits
 from biols.findings import Check, Finding, Verdict
 
-FORMAT = 2
+FORMAT = 3
 
 Round = dict[str, int | float | None]
 """A row of `rounds.csv`."""
@@ -68,6 +68,8 @@ class Overview(Stored):
     verdicts: tuple[Verdict, ...]
     checks: tuple[Check, ...]
     findings: tuple[Finding, ...] = ()
+    active: tuple[str, ...] = ()
+    """A screen's variables that have a response, strongest first."""
 
 
 class Record(Stored):

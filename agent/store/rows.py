@@ -43,7 +43,12 @@ class Pile:
         """As `Dataset.concatenate`, but the result shares its memory with the parts or with later results."""
         joined, count = self._joined, len(self._parts)
         self._joined = None  # an interrupted call leaves nothing to build on
-        if joined is None or count > len(parts) or not all(map(operator.is_, parts, self._parts)):
+        if (
+            joined is None
+            or not isinstance(joined.x, np.ndarray)
+            or count > len(parts)
+            or not all(map(operator.is_, parts, self._parts))
+        ):
             self._room, joined = {}, None  # frees the old rows first
             joined = Dataset.concatenate(parts, share=True)
         elif count < len(parts):

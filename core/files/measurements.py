@@ -2,8 +2,10 @@
 
 import logging
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
+from typing import Any, NamedTuple
 from unicodedata import normalize
 
 import numpy as np
@@ -12,28 +14,48 @@ import pyarrow as pa
 from biols.dataset import MISSING, Dataset, check_names, check_size, name_key, narrowed, origins
 from biols.errors import InputError, listed, suggestion
 from biols.files.admission import NO_READOUT
+from biols.files.perturbations import Labelling, read_perturbations, refuse_unread_labels
 from biols.files.roles import DO, Roles, assign_roles
 from biols.files.summaries import labelled_summaries, summary_rows, units_rows
 from biols.files.table import Table
 from biols.files.tables import read_table
+from biols.interventions import Verb
+
+FRAME = "the data frame"
 
 _log = logging.getLogger("biols.files")
 
 
+class Done(NamedTuple):
+    """What a table says was done in its rows."""
+
+    keywords: dict[str, Any]
+    """For `Dataset.of`."""
+    is_known: np.ndarray | None
+    action: Verb
+
+    def known(self, data: Dataset) -> Dataset:
+        data = replace(data, action=self.action)
+        return data if self.is_known is None or self.is_known.all() else data.take(self.is_known)
+
+
 def read_measurements(
-    path: Path,
+    source: Path | Table,
     *,
     variables: Sequence[str] | None,
     columns: Sequence[str] | None,
     readout: Sequence[str],
     ignore: Sequence[str],
     covariates: Sequence[str],
+    labelling: Labelling,
 ) -> Dataset:
-    known = set(map(name_key, columns or ()))
+    known, path = set(map(name_key, columns or ())), source if isinstance(source, Path) else Path(FRAME)
+    labels = [name for name in (labelling.perturbation, labelling.dose) if name]
 
     def is_header(keys: list[str]) -> bool:
         wide = sum(map(bool, keys)) > 2  # "Targets, raf" above the table is a note
-        return any(map(DO.fullmatch, keys)) or (wide and "targets" in keys) or bool(known and known <= set(keys))
+        is_labelled = wide and not {"targets", *map(name_key, labels)}.isdisjoint(keys)
+        return any(map(DO.fullmatch, keys)) or is_labelled or bool(known and known <= set(keys))
 
     roles_of = partial(
         assign_roles,
@@ -42,20 +64,42 @@ def read_measurements(
         readout=readout,
         ignore=ignore,
         covariates=covariates,
+        labels=labels,
     )
-    table, roles, left_out = _measured_rows(read_table(path, is_header), roles_of)
+    table, roles, left_out = _measured_rows(
+        read_table(source, is_header) if isinstance(source, Path) else source, roles_of
+    )
     columns = columns or [table.header[column] for column in roles.readout] or None
-    names = _variables(variables, roles, columns)
-    values, targets = _interventions(table, roles, names)
-    labels = {role: _labels(table, roles, role) for role in ("experiment", "pair", "sample")}
+    done = read_done(table, roles, variables, columns, labelling, str(path))
     x = _readout(table, roles, path.parent)
     found = {table.header[column]: table.covariate(column) for column in roles.covariates}
     _report_left_out(path, table, roles, left_out)
     origin = origins(path.name, table.rows)
     del table  # the cells take more memory than the copy that Dataset.of makes
     pa.default_memory_pool().release_unused()
-    data = Dataset.of(x, values, names=names, targets=targets, columns=columns, origin=origin, **labels)
-    return data.adding_covariates(found)
+    return done.known(Dataset.of(x, **done.keywords, columns=columns, origin=origin).adding_covariates(found))
+
+
+def read_done(
+    table: Table,
+    roles: Roles,
+    variables: Sequence[str] | None,
+    columns: Sequence[str] | None,
+    labelling: Labelling,
+    source: str,
+) -> Done:
+    """A screen's later files may be filled-in sheets, which have `do()` columns in place of its labels."""
+    labels = {role: _labels(table, roles, role) for role in ("experiment", "pair", "sample")}
+    has_labels = name_key(labelling.perturbation or "") in set(map(name_key, table.header))
+    if labelling.perturbation and (has_labels or not roles.do):
+        names, values, is_known = read_perturbations(table, labelling, variables, source)
+        values = np.where(np.isnan(values), _interventions(table, roles, names)[0], values) if roles.do else values
+        return Done({"names": names, "values": values, **labels}, is_known, labelling.action)
+    if not roles.do and "targets" not in roles.labels:
+        refuse_unread_labels(table, roles.text)
+    names = _variables(variables, roles, columns)
+    values, targets = _interventions(table, roles, names)
+    return Done({"names": names, "values": values, "targets": targets, **labels}, None, labelling.action)
 
 
 def _measured_rows(whole: Table, roles_of: Callable[[Table], Roles]) -> tuple[Table, Roles, dict[str, np.ndarray]]:

@@ -38,6 +38,8 @@ class Roles:
     covariates: list[int] = field(default_factory=list)
     left_out: dict[int, str] = field(default_factory=dict)
     """Columns that the user should hear were not read, and why."""
+    text: list[int] = field(default_factory=list)
+    """Columns that are not read, and might say what was done."""
 
 
 def assign_roles(
@@ -48,21 +50,26 @@ def assign_roles(
     readout: Sequence[str],
     ignore: Sequence[str],
     covariates: Sequence[str],
+    labels: Sequence[str] = (),
 ) -> Roles:
-    """`columns`, where the campaign has them, fix the readout and its order."""
+    """`columns`, where the campaign has them, fix the readout and its order. `labels` are read elsewhere."""
     keys = [name_key(name) for name in table.header]
     declared, ignored = set(map(name_key, [*columns, *readout])), set(map(name_key, ignore))
-    named = set(map(name_key, covariates))
+    named, labelled = set(map(name_key, covariates)), set(map(name_key, labels))
     roles, others = Roles(covariates=[column for column, key in enumerate(keys) if key in named]), []
     check_names([table.header[column] for column in roles.covariates], "column")
     for column, (name, key) in enumerate(zip(table.header, keys, strict=True)):
-        if key in ignored:
+        if key in ignored or key in labelled:
             continue
         if key not in declared and (do := DO.fullmatch(narrowed(name))):
             _claim(roles.do, name[do.start(1) : do.end(1)].strip(), table, column)
         elif key not in declared and key in LABELS:
             _claim(roles.labels, key, table, column)
-        elif key not in named and not name_fits(key, ignore):
+        elif key in named or name_fits(key, ignore):
+            continue
+        elif key.startswith("metadata_") and key not in declared and not name_fits(key, readout):
+            roles.text += [column] * bool(table.numerals(column, first=100).unreadable.any())
+        else:
             others.append(column)
     offered = [keys[column] for column in (*others, *roles.covariates)]
     for pattern in readout:
@@ -79,9 +86,11 @@ def assign_roles(
         if key not in observed:
             _refuse_misspelt_role(table.header[column], absent=[label for label in LABELS if label not in roles.labels])
         if readout:
+            roles.text += [column] * bool(table.numerals(column, first=100).unreadable.all())
             continue
         if key not in observed and (reason := _why_not_readout(table, column, is_outer=column in outer)):
             roles.left_out[column] = reason
+            roles.text += [column] * (reason == "text or dates")
         else:
             roles.readout.append(column)
 

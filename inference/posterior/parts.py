@@ -1,9 +1,13 @@
 """The parts of a posterior. Matrices are `[source, target]`, and all of it is in the user's units."""
 
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
+import torch
 from torch import Tensor
 
+from biols.design import Limits
+from biols.errors import InputError
 from biols.findings import Check, Finding, Verdict
 from biols.inference.mechanisms.flaws import Flaws
 from biols.inference.mechanisms.linear import Mechanisms
@@ -98,6 +102,33 @@ class LatentMap:
     """`(d + 1, k)`."""
     nuisance: Tensor
     """`(k, k)`: times white noise, the variation of the features that the latents do not account for."""
+
+
+@dataclass(frozen=True)
+class Scales:
+    """Where what users give differs from what the model takes."""
+
+    is_log: Tensor
+    is_added: Tensor
+    """`(d,)`: the variable is on a log scale; it is knocked or dosed, so that 0 leaves it alone."""
+    logged_columns: Tensor
+
+    @classmethod
+    def of(cls, limits: Sequence[Limits], logged_columns: list[int], device: torch.device) -> "Scales | None":
+        flags = [[each.scale == "log", each.action in ("knock", "shift")] for each in limits]
+        is_log, is_added = torch.tensor(flags, device=device).T
+        columns = torch.tensor(logged_columns, dtype=torch.long, device=device)
+        return cls(is_log, is_added, columns) if any(map(any, flags)) else None
+
+    def values(self, given: Tensor) -> Tensor:
+        given = given.masked_fill((given == 0) & self.is_added, torch.nan)
+        if ((given <= 0) & self.is_log).any():
+            raise InputError("The values of a variable on a log scale must be positive.")
+        return given.log().where(self.is_log, given)
+
+    def columns(self, x: Tensor, change: Callable[[Tensor], Tensor]) -> Tensor:
+        """With this `change` made to the logged columns."""
+        return x.double().index_copy(1, self.logged_columns, change(x[:, self.logged_columns].double()))
 
 
 @dataclass(frozen=True)

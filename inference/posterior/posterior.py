@@ -1,6 +1,7 @@
 """The posterior over a latent causal model, and what can be asked of it. All of it is in the user's units."""
 
 import math
+from collections.abc import Callable
 from dataclasses import dataclass
 from operator import attrgetter
 from typing import TYPE_CHECKING, Any
@@ -16,20 +17,21 @@ from biols.inference.forecasts.designs import Designs
 from biols.inference.forecasts.discrimination import Discrimination
 from biols.inference.forecasts.precision import EdgePrecision
 from biols.inference.forecasts.response import Response, spread_draws
-from biols.inference.posterior import effects, storage
-from biols.inference.posterior.parts import Diagnostics, Draws, Edges, Evidence, Grounds, LatentMap, WarmStart
+from biols.inference.posterior import effects, frames, storage
+from biols.inference.posterior.parts import Diagnostics, Draws, Edges, Evidence, Grounds, LatentMap, Scales, WarmStart
 from biols.inference.posterior.prediction import predict_latents, predict_readouts, read_latents
 from biols.inference.randomness import Randomness
 from biols.inference.readouts.contract import Readout
+from biols.inference.screens.parts import NORMAL_QUANTILE, Responses, Screen
 from biols.interventions import Interventions
 
 if TYPE_CHECKING:
     import networkx as nx
+    import pandas as pd
 
     from biols.inference.model.story import BiolsModel
 
 INTERVAL = (0.05, 0.95)
-NORMAL_QUANTILE = 1.6448536269514722
 
 
 @dataclass(frozen=True)
@@ -47,6 +49,9 @@ class Posterior:
     """The readout's column names, where it has any."""
     warm_start: WarmStart | None = None
     """Where the engine stopped, for its next fit to start from."""
+    screen: Screen | None = None
+    """Where variables are knocked or dosed. Such a posterior has no `readout`."""
+    scales: Scales | None = None
 
     # What users and plug-ins read most, without the part that holds it.
     weights, noise, intercept, order = (
@@ -85,9 +90,29 @@ class Posterior:
 
     def total_effects(self) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         """The change in each target per unit that the source is set higher, over all paths: mean and 90% interval."""
+        if self.screen is not None:
+            return self._where_scaled(*self.screen.effects)
         drawn = (effects.total_effects(self.weights) - eye(len(self.names), self.weights)).cpu()
         low, high = torch.from_numpy(np.quantile(drawn.numpy(), INTERVAL, axis=0))
         return self._where_scaled(drawn.mean(0), low, high)
+
+    def responses(self) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        """A screen's `(d, D)` changes in each column, under a knock or per unit of a dose: mean and 90% interval."""
+        mean, low, high = self._responses().intervals().cpu().numpy()
+        return mean, low, high
+
+    def edges_frame(self) -> "pd.DataFrame":
+        """The rows of `edges.csv`."""
+        numbers = {"probability": self.edge_probabilities(), **frames.with_ends("weight", self.weight_intervals())}
+        return frames.by_pair(self.names, numbers)
+
+    def effects_frame(self) -> "pd.DataFrame":
+        """`total_effects`, with a row for each ordered pair."""
+        return frames.by_pair(self.names, frames.with_ends("effect", self.total_effects()))
+
+    def responses_frame(self) -> "pd.DataFrame":
+        """The rows of a screen's `responses.csv`."""
+        return frames.by_column(self.names, self.columns, self.responses())
 
     def hidden_causes(self) -> np.ndarray:
         """For each pair of variables, the probability that something unseen moves both."""
@@ -128,7 +153,11 @@ class Posterior:
         shape = readout.deviation().shape
         if rows.dim() < 2 or [size for size in rows.shape[1:] if size > 1] != [size for size in shape if size > 1]:
             raise InputError(f"x must have rows of shape {tuple(shape)}, not {tuple(rows.shape[1:])}.")
-        z = read_latents(readout, latent_map, self.evidence, rows.reshape(-1, *shape)).cpu().numpy()
+        z = (
+            read_latents(readout, latent_map, self.evidence, self._columns(rows.reshape(-1, *shape), _log))
+            .cpu()
+            .numpy()
+        )
         return np.where([verdict.identified for verdict in self.verdicts], z, np.nan)
 
     @torch.no_grad()
@@ -136,9 +165,8 @@ class Posterior:
         """The expected readout of `(n, d)` latents."""
         readout, latent_map = self._fitted_readout()
         latents = self._rows(z, "z")
-        return (
-            readout.decode(affine(latents.where(~latents.isnan(), self.centre), latent_map.to_features)).cpu().numpy()
-        )
+        x = readout.decode(affine(latents.where(~latents.isnan(), self.centre), latent_map.to_features))
+        return self._columns(x, torch.exp).cpu().numpy()
 
     def sample_latents(self, values: Any, seed: int = 0) -> np.ndarray:
         """Latents under `(n, d)` interventions, NaN where left alone. Each row comes from its own posterior draw."""
@@ -147,8 +175,12 @@ class Posterior:
     @torch.no_grad()
     def predict(self, values: Any, seed: int = 0) -> np.ndarray:
         """Readouts drawn under `(n, d)` interventions, which need never have been run."""
-        fitted, random = self._fitted_readout(), Randomness(seed, self.weights.device)
-        return predict_readouts(*fitted, self._simulate(values, random)[1], random).cpu().numpy()
+        random = Randomness(seed, self.weights.device)
+        if self.screen is None:
+            x = predict_readouts(*self._fitted_readout(), self._simulate(values, random)[1], random)
+        else:
+            x = self._responses().predict(self._values(values, known=self._responses().has_term.any(0)), random)
+        return self._columns(x, torch.exp).cpu().numpy()
 
     def pyro_model(self) -> tuple["BiolsModel", dict[str, Tensor]]:
         """The model and the draws, as `pyro.infer.Predictive` takes them."""
@@ -164,6 +196,7 @@ class Posterior:
         self, stakes: Tensor, pending: Designs, rng: np.random.Generator, paths: Tensor | None = None
     ) -> EdgePrecision:
         """What designs would teach about the weights of the edges that have a stake."""
+        self._refuse_screen()
         reads_latents = self.readout is not None and not self.readout.direct
         grounds = Grounds(self.draws, self.edges, self.evidence, self.identified, reads_latents)
         return EdgePrecision(grounds, stakes, pending, rng, paths)
@@ -180,14 +213,41 @@ class Posterior:
         return Posterior(**storage.load(data, torch.device(device)))
 
     def _simulate(self, values: Any, random: Randomness) -> tuple[Tensor, Tensor]:
-        on_host = Interventions.of(self._rows(values, "values").cpu().numpy())
+        self._refuse_screen()
+        on_host = Interventions.of(self._values(values).cpu().numpy())
         done = on_host.map(lambda part: torch.from_numpy(part).to(random.device))
         return predict_latents(self.draws, self.evidence.actuator, done, random)
 
     def _fitted_readout(self) -> tuple[Readout, LatentMap]:
+        self._refuse_screen()
         if self.readout is None or self.latent_map is None:
             raise InputError("The readout is not known yet: tell the campaign some data first.")
         return self.readout, self.latent_map
+
+    def _responses(self) -> Responses:
+        if self.screen is None:
+            raise InputError(
+                "Only a screen's posterior holds responses. For others, `biols report` writes responses.csv."
+            )
+        if self.screen.responses is None:
+            raise InputError("The responses are not known yet: tell the campaign some data first.")
+        return self.screen.responses
+
+    def _refuse_screen(self) -> None:
+        if self.screen is not None:
+            raise InputError("Knocks and doses fix responses, and not each row's variables. Use responses or predict.")
+
+    def _values(self, given: Any, known: Tensor | None = None) -> Tensor:
+        values = self._rows(given, "values")
+        values = self.scales.values(values) if self.scales else values
+        if known is not None and (untried := (~values.isnan()).any(0) & ~known).any():
+            raise InputError(
+                f"No row has perturbed {self.names[int(untried.int().argmax())]!r}, so nothing predicts that."
+            )
+        return values
+
+    def _columns(self, x: Tensor, change: Callable[[Tensor], Tensor]) -> Tensor:
+        return self.scales.columns(x, change) if self.scales and len(self.scales.logged_columns) else x
 
     def _rows(self, given: Any, what: str) -> Tensor:
         array = values_by_name(given, self.names, what)
@@ -212,3 +272,8 @@ class Posterior:
             known = {key: number for key, number in numbers.items() if not math.isnan(number)}
             graph.add_edge(self.names[source], self.names[target], **known)
         return graph
+
+
+def _log(cells: Tensor) -> Tensor:
+    """A gap stays the gap that it is."""
+    return cells.log().where(cells.isfinite(), cells)

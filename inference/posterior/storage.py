@@ -10,8 +10,9 @@ from torch import Tensor
 
 from biols.findings import Check, Finding, Verdict
 from biols.inference.mechanisms.flaws import Flaws
-from biols.inference.posterior.parts import Chains, Diagnostics, Draws, Edges, Evidence, LatentMap, OrderScores
+from biols.inference.posterior.parts import Chains, Diagnostics, Draws, Edges, Evidence, LatentMap, OrderScores, Scales
 from biols.inference.readouts.storage import describe_readout, restore_readout
+from biols.inference.screens.parts import Responses, Screen
 
 EVIDENCE_UNDER_POSTERIOR = ("clamped_rows", "centre", "scale")
 
@@ -28,6 +29,11 @@ def dump(parts: dict[str, Any]) -> bytes:
     }
     moved = {name: evidence.pop(name) for name in EVIDENCE_UNDER_POSTERIOR}
     optional = {"flaws": draws.flaws, "state": parts["warm_start"], "latent_map": parts["latent_map"]}
+    optional |= {
+        "scales": parts["scales"],
+        "screen": parts["screen"],
+        "responses": getattr(parts["screen"], "responses", None),
+    }
     groups = {
         "posterior": vars(draws) | vars(parts["edges"]) | moved,
         "evidence": evidence,
@@ -45,7 +51,7 @@ def dump(parts: dict[str, Any]) -> bytes:
 
 
 def load(data: bytes, device: torch.device) -> dict[str, Any]:
-    """The fields of a `Posterior`. Format 1 has no columns, findings or flaws."""
+    """The fields of a `Posterior`. Format 1 has no columns, findings or flaws, and format 2 no screen or scales."""
     tensors = safetensors.torch.load(data)
     description = json.loads(tensors.pop("description").numpy().tobytes())
 
@@ -59,6 +65,7 @@ def load(data: bytes, device: torch.device) -> dict[str, Any]:
 
     main, flaws, state, stored = group("posterior"), group("flaws"), group("state"), description["readout"]
     moved = {name: main.pop(name) for name in EVIDENCE_UNDER_POSTERIOR}
+    scales, screen, responses = group("scales"), group("screen"), group("responses")
     edges = Edges(**{field.name: main.pop(field.name) for field in fields(Edges)})
     return {
         "names": tuple(description["names"]),
@@ -74,6 +81,8 @@ def load(data: bytes, device: torch.device) -> dict[str, Any]:
         "readout": stored and restore_readout(stored, group("readout"), device),
         "latent_map": stored and LatentMap(**group("latent_map")),
         "columns": tuple(description.get("columns") or ()) or None,
+        "screen": Screen(Responses(**responses) if responses else None, **screen) if screen else None,
+        "scales": Scales(**scales) if scales else None,
         "warm_start": next((kind(**state) for kind in (Chains, OrderScores) if _names(kind) == set(state)), None),
     }
 

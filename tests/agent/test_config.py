@@ -14,7 +14,7 @@ NAMES = ("a", "B")
 
 
 def space_of(design, declared=None, binding=False):
-    return design_space(load_config({"design": design}).design, NAMES, declared, binding=binding)
+    return design_space(load_config({"design": design}), NAMES, declared, binding=binding)
 
 
 @pytest.mark.parametrize(

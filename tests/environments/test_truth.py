@@ -102,7 +102,9 @@ def test_a_campaign_is_scored_on_both_edges_of_a_loop_and_on_sound_wells(world, 
 
     def scores(weights):
         answers = {"edge_probabilities": lambda: 1.0 * (np.abs(weights) > 1e-9), "mean_weights": lambda: weights}
-        return Scorer(environment, seed=0)(SimpleNamespace(readout="identity", latents=lambda x: x, **answers))
+        return Scorer(environment, seed=0)(
+            SimpleNamespace(readout="identity", screen=None, latents=lambda x: x, **answers)
+        )
 
     cyclic = direct_effects(world(kind="identity", feedback=0.5, actuator_noise=0))
     assert scores(cyclic) == pytest.approx({"eshd": 0, "auroc": 1, "auprc": 1, "weight_mse": 0, "mcc": 1})

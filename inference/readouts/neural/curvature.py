@@ -112,7 +112,10 @@ def _values_bend(features: Tensor, done: Interventions[Tensor], batch: Tensor, m
         rows = evenly(done.known[:, j].nonzero()[:, 0], SAMPLE_ROWS // 2)
         inputs, value, groups = features[rows], done.value[rows, j, None], batch[rows]
         slopes = least_squares(_centred(inputs, groups), _centred(value, groups))[:-1]
-        tested.append((inputs, value, groups, inputs @ slopes))
+        reading = inputs @ slopes
+        if groups.any():  # a plate's gain is no curve, though its offsets let random features tell it apart
+            inputs = torch.cat([inputs, _slopes_by_batch(reading, value, groups)], dim=1)
+        tested.append((inputs, value, groups, reading))
     if not tested:
         return False
     is_straight = not torch.stack([_lack_of_fit(*each[1:]) for each in tested]).mean() > CROOKED
@@ -123,6 +126,13 @@ def _values_bend(features: Tensor, done: Interventions[Tensor], batch: Tensor, m
         for inputs, value, groups, reading in tested
     ]
     return bool(torch.cat(gains).nan_to_num().mean() > BENT)
+
+
+def _slopes_by_batch(reading: Tensor, value: Tensor, batch: Tensor) -> Tensor:
+    """`(n, 1)`: what a line of each batch's own adds to the reading. Twenty rows of the common line steady it."""
+    reading, value, count = _centred(reading, batch), _centred(value, batch), int(batch.max()) + 1
+    excess = totals(reading * (value - reading), batch, count)
+    return reading * (excess / (totals(reading.square(), batch, count) + 20 * reading.square().mean() + 1e-300))[batch]
 
 
 def _saturates(z: Tensor, done: Interventions[Tensor], error: Tensor, batch: Tensor) -> bool:

@@ -81,7 +81,7 @@ def test_an_unidentified_variable_is_told_once_and_its_edges_are_not_called_doub
 
 def test_a_failed_check_is_shown_by_what_is_wrong(altered, vectors, tmp_path):
     posterior = altered(vectors.posterior, checks=(Check("no drift", False, "The <b> of a drifts. Rerun it."),))
-    kept = {key: getattr(vectors, key) for key in ("data", "rounds", "experiments", "pending", "preview")}
+    kept = {key: getattr(vectors, key) for key in ("data", "space", "rounds", "experiments", "pending", "preview")}
     campaign = SimpleNamespace(directory=tmp_path, posterior=posterior, **kept)
     write_report(campaign)
     top, rest = page(campaign).split("</header>")

@@ -39,13 +39,19 @@ variational = {"kind": "variational", "readout": "linear", "variational": {"step
 for name, system, settings in [
     ("mlp", {"kind": "mlp"}, {"readout": "mlp"}),
     ("conv", {"kind": "chemistry"}, {"readout": "conv"}),
+    ("gp", {"kind": "spectrometer"}, {"readout": "gp"}),
+    ("encoder", {"kind": "discs", "readout_size": 16}, {"readout": "encoder"}),
     ("algorithm4", {"kind": "linear"}, variational),
     ("flaws", {"kind": "linear", "confounder": 2, "tail_degrees": 3}, {}),
 ]:
-    world = make_environment(EnvironmentSettings(nodes=2, readout_size=12, **system), seed=0)
-    data = random_experiments(world, sets=6, rows=30, deviation=1, seed=0)
+    world = make_environment(EnvironmentSettings(**{"nodes": 2, "readout_size": 12} | system), seed=0)
+    data = random_experiments(world, sets=6, rows=60, deviation=2, seed=0)
     posterior = fit(data, settings=PosteriorSettings(chains=4, **settings), prior=PriorSettings(fixed_order=data.names))
     x, stored = data.x[:3], np.frombuffer(posterior.to_bytes(), np.uint8)
     z = posterior.latents(x)
     known = {"x": x, "z": z, "decoded": posterior.decode(z), "hidden": posterior.hidden_causes()}
     np.savez_compressed(HERE / f"format{FORMAT}-{name}.npz", posterior=stored, **known)
+
+shutil.rmtree(folder := HERE / f"format{FORMAT}-screen", ignore_errors=True)
+cells = runpy.run_path(str(HERE.parent / "test_screens.py"))["cells"](rows=30)
+Campaign.fit(folder, cells, {"data": {"perturbation": "gene"}, "tracking": {"enabled": False}}, report=False)

@@ -82,6 +82,7 @@ def test_a_curved_readout_gives_the_graph_and_the_latents_of_new_rows(vectors):
 def test_the_readouts_error_lowers_trust_and_widens_intervals(vectors, monkeypatch):
     honest = fit(vectors.data, previous=vectors.earlier)
     monkeypatch.setattr(measuring, "held_out_error", lambda z, *_: 0.3 * z.std(0))
+    monkeypatch.setattr(measuring, "unlearned", lambda error, _: error < 0)  # so large an error would drop them
     vague = fit(vectors.data, previous=vectors.earlier)
     wide, narrow = (high - low for _, low, high in (vague.weight_intervals(), honest.weight_intervals()))
     assert vague.evidence.trust.mean() < honest.evidence.trust.mean() < 1
