@@ -120,8 +120,8 @@ class Dataset:
     x: np.ndarray
     """`(n, D)` vectors or `(n, height, width, channels)` images, in the dtype they came in.
 
-    A sparse matrix stays one, as `SparseRows`. Images are finite. In a vector, NaN is a missing cell, -inf one below its
-    detection limit and +inf one above.
+    A sparse matrix stays one, as `SparseRows`. Images are finite. In a vector, NaN is a missing cell, -inf one below
+    its detection limit and +inf one above.
     """
     values: np.ndarray
     """`(n, d)` float64; NaN where a variable was left alone, or set to an unknown value."""

@@ -96,7 +96,7 @@ def simulated(scratch: Path, *, seeds: range = fresh_seeds(4)) -> list[Table]:
 def large(scratch: Path, *, cells: int = 200_000, genes: int = 5000, targets: int = 300) -> list[Table]:
     """A large screen.
 
-    `biols fit` on a sparse `.h5ad` file, report included. Each target lowers its own gene and halves one other target's.
+    `biols fit` on a sparse `.h5ad` file, report included. A knock lowers its own gene, and one other target's.
     """
     rng, parts = np.random.default_rng(1000), []
     rates, label = rng.lognormal(-2.6, 1, genes), rng.integers(-targets // 10, targets, cells).clip(-1)

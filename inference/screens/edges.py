@@ -21,7 +21,7 @@ from biols.inference.model.priors import FLAW, FLAW_DIP
 from biols.inference.randomness import Randomness
 from biols.inference.screens.shrinkage import Mixture, draw_gaussians
 
-CHAINS, WARM_UP, STEPS = 16, 12, 16
+CHAINS, WARM_UP, STEPS = 16, 24, 16
 SLABS = (0.125, 0.25, 0.5, 1.0, 2.0)
 """The deviation of a weight, between columns of the same size."""
 BENDS, DETOURS = (0.0, 0.03, 0.06, 0.12, 0.25, 0.5), (0.0, 0.005, 0.01, 0.02, 0.04, 0.08, 0.16, 0.32)
