@@ -213,3 +213,14 @@ def test_a_tensor_left_on_the_cpu_is_caught(stored):
     assert devices_in(stray) == {CPU, STAND_IN}
     with pytest.raises(RuntimeError, match="on the CPU and on the GPU"):
         stray.sample_latents(np.ones((2, 4)))
+
+
+def test_a_screen_is_fitted_and_asked_there():
+    world = make_environment(EnvironmentSettings(kind="screen", nodes=3), seed=0)
+    values = np.repeat(np.where(np.eye(4, 3), 1.0, np.nan), 40, axis=0)
+    data = Dataset.of(world.query(values, 0), values, names=world.names, columns=world.columns)
+    space = DesignSpace(world.names, (Limits(1, 1, action="knock"),) * 3, 2, 20)
+    posterior = fit(data, limits=space.limits, device=STAND_IN)
+    assert devices_in(posterior) == {STAND_IN} and posterior.identified.all()
+    assert posterior.predict(values[:2]).shape == (2, 9) and posterior.responses()[0].shape == (3, 9)
+    assert choose(make_acquisition("information_gain"), posterior, space, rng=np.random.default_rng(0)).reason

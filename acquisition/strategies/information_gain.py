@@ -22,6 +22,7 @@ if TYPE_CHECKING:
 
 DIP = 2.0
 """What the prior's dip at zero adds to the mean square of a real weight, in units of its error."""
+NOTHING_LEFT = "No design is expected to settle anything more; this one costs least."
 
 
 class InformationGain(Acquisition):
@@ -60,6 +61,9 @@ class InformationGain(Acquisition):
         is_mapped = posterior.evidence.histograms is not None
         self.mapping = Mapping(posterior, (existence + direction / 2) * answerable, self.pending) if is_mapped else None
 
+        self.is_blind = not answerable.any()
+        if self.is_blind:
+            return
         self.edges = posterior.edge_precision(existence * answerable, self.pending, self.rng)
         size = posterior.edges.weight_mean**2 + posterior.edges.weight_deviation**2
         self.surprise = size[self.edges.source, self.edges.child] / self.edges.variance + DIP
@@ -76,6 +80,8 @@ class InformationGain(Acquisition):
     def score(self, posterior: "Posterior", designs: Designs) -> Tensor:
         if self.screen:
             return self.screen.score(designs)
+        if self.is_blind:
+            return self.hidden_stake * self.unidentified.progress(designs).sum(1) / designs.cost
         with torch.inference_mode(not torch.is_grad_enabled()):  # it spares each small operation some bookkeeping
             visible = self.visibility.discounted(designs)
             batches = visible.batches(designs.slots.shape[1] * len(self.signal))
@@ -95,6 +101,8 @@ class InformationGain(Acquisition):
         if variables.any():
             names = [name for name, gain in zip(posterior.names, variables.tolist(), strict=True) if gain > 0]
             return f"It should help to pin down how the readout shows {listed(names)}."
+        if self.is_blind:
+            return NOTHING_LEFT
         visible = self.visibility.discounted(chosen)
         existence, direction = self._existence_gain(visible)[0], self._direction_gain(posterior, visible)[0]
         if self.mapping and (curves := self.mapping.gains(chosen)[:, 0]).sum() > existence.sum() + direction.sum():
@@ -112,7 +120,7 @@ class InformationGain(Acquisition):
         if existence.sum() > 0:
             edges = leading_edges(self.edges.by_edge(existence), posterior.names)
             return f"It should confirm or rule out {edges}."
-        return "No design is expected to settle anything more; this one costs least."
+        return NOTHING_LEFT
 
     def _existence_gain(self, designs: Designs) -> Tensor:
         """`(c, m)`, by sampled edge."""

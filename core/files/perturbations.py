@@ -58,7 +58,7 @@ def read_perturbations(
     given, whole = set(map(name_key, labelling.controls)), set(map(name_key, [*labelling.controls, *(variables or ())]))
     parts = [_parts(text, whole) for text in labels.tolist()]
     found = {name_key(part): part for each in reversed(parts) for part in each}
-    controls = given or {key for key in found if _CONTROL.fullmatch(key)}
+    controls = given or {key for key in found if _CONTROL.fullmatch(key.strip(".*"))}
     is_blank = np.array([not each for each in parts])
     has_controls = bool(controls & found.keys())
     if variables is None and not has_controls and (given - {""} or not is_blank.any()):

@@ -112,3 +112,11 @@ class Statistics:
         unknown = moments(lambda rows: rows.done.unknown)
         everything = moments(lambda rows: torch.ones_like(rows.done.known[:, :1]))
         return cls(everything.without(known).without(unknown), known, unknown, centre)
+
+
+def of_latents(scatter: Tensor, unmixing: Tensor, visible: Tensor) -> Tensor:
+    """`(d, d, d)`: each `visible` variable's scatter of the latents. With none, the zeros take no memory."""
+    k, d = unmixing.shape
+    if not visible.any():
+        return unmixing.new_zeros(()).expand(d, d, d)
+    return (unmixing.T @ (scatter[:, :k, :k] @ unmixing)).mul_(visible[:, None, None])

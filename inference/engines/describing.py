@@ -8,6 +8,7 @@ from torch import Tensor
 from biols.findings import Verdict
 from biols.inference.data.identification import SPARE_ROWS
 from biols.inference.data.problem import Problem
+from biols.inference.data.statistics import of_latents
 from biols.inference.engines.contract import Estimate
 from biols.inference.posterior.parts import Diagnostics, Evidence, LatentMap
 from biols.inference.posterior.posterior import Posterior
@@ -44,9 +45,6 @@ def _evidence(estimate: Estimate) -> Evidence:
     reading, statistics, k = problem.reading, problem.statistics, len(unmixing)
     scale = estimate.draws.noise.median(0).values
 
-    def of_latents(scatter: Tensor) -> Tensor:
-        return unmixing.T @ (scatter[:, :k, :k] @ unmixing) * problem.found.visible[:, None, None]
-
     z = latents.of(problem.rows.features) if reading else latents.centre[None]
     unbounded = torch.full_like(scale, torch.inf)
     low, high, done = z.amin(0).minimum(latents.centre), z.amax(0).maximum(latents.centre), problem.rows.done
@@ -59,8 +57,8 @@ def _evidence(estimate: Estimate) -> Evidence:
     return Evidence(
         clamped_rows=problem.rows.done.targets.sum(0).double(),
         free_rows=statistics.free.rows,
-        free_scatter=of_latents(statistics.free.scatter(estimate.offsets)),
-        clamped_scatter=of_latents(statistics.known.scatter(torch.zeros_like(scale))),
+        free_scatter=of_latents(statistics.free.scatter(estimate.offsets), unmixing, problem.found.visible),
+        clamped_scatter=of_latents(statistics.known.scatter(torch.zeros_like(scale)), unmixing, problem.found.visible),
         centre=latents.centre,
         scale=scale,
         ridge=estimate.ridge,

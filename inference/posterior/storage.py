@@ -15,6 +15,8 @@ from biols.inference.readouts.storage import describe_readout, restore_readout
 from biols.inference.screens.parts import Responses, Screen
 
 EVIDENCE_UNDER_POSTERIOR = ("clamped_rows", "centre", "scale")
+SCATTERS = ("free_scatter", "clamped_scatter")
+"""They have the cube of the variables in them, and are stored empty if they are all zero."""
 
 
 def dump(parts: dict[str, Any]) -> bytes:
@@ -28,6 +30,7 @@ def dump(parts: dict[str, Any]) -> bytes:
         "readout": None if readout is None else describe_readout(readout),
     }
     moved = {name: evidence.pop(name) for name in EVIDENCE_UNDER_POSTERIOR}
+    evidence |= {name: evidence[name][:0] for name in SCATTERS if not evidence[name].any()}
     optional = {"flaws": draws.flaws, "state": parts["warm_start"], "latent_map": parts["latent_map"]}
     optional |= {
         "scales": parts["scales"],
@@ -66,12 +69,14 @@ def load(data: bytes, device: torch.device) -> dict[str, Any]:
     main, flaws, state, stored = group("posterior"), group("flaws"), group("state"), description["readout"]
     moved = {name: main.pop(name) for name in EVIDENCE_UNDER_POSTERIOR}
     scales, screen, responses = group("scales"), group("screen"), group("responses")
+    evidence, zeros = group("evidence"), main["weights"].new_zeros(()).expand(3 * [len(description["names"])])
+    evidence |= {name: zeros for name in SCATTERS if not len(evidence[name])}
     edges = Edges(**{field.name: main.pop(field.name) for field in fields(Edges)})
     return {
         "names": tuple(description["names"]),
         "draws": Draws(**main, flaws=Flaws(**flaws) if flaws else None),
         "edges": edges,
-        "evidence": Evidence(rows_to_identify=description["rows_to_identify"], **moved, **group("evidence")),
+        "evidence": Evidence(rows_to_identify=description["rows_to_identify"], **moved, **evidence),
         "diagnostics": Diagnostics(
             tuple(Verdict(**verdict) for verdict in description["verdicts"]),
             tuple(Check(**check) for check in description["checks"]),

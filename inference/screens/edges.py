@@ -88,11 +88,11 @@ def sample_edges(moves: Moves, odds: EdgeOdds, random: Randomness) -> Sampled:
         is_joined = (weights[:, :m] != 0) | (weights[:, :m] != 0).mT
         pairs = (is_joined.sum((1, 2)) // 2).clamp(max=len(odds.by_count) - 1)
         rate = odds.by_count[pairs][:, None] - math.log(2)  # a pair's two directions share its odds
+        curvatures, pulls = x.square().mT @ precision, (precision * residuals).mT.contiguous()
         for source in random.uniform(sources).argsort().tolist():
-            moved = x[:, :, source, None]
-            residuals.addcmul_(moved, weights[:, source, None])
-            variance = 1 / ((moved.square().mT @ precision)[:, 0] + slab.pow(-2))
-            mean = (moved.mT @ (precision * residuals))[:, 0] * variance
+            moved, old, curvature = x[:, :, source].contiguous(), weights[:, source].clone(), curvatures[:, source]
+            variance = 1 / (curvature + slab.pow(-2))
+            mean = ((moved[:, None] @ pulls.mT)[:, 0] + curvature * old) * variance
             gain = (mean.square() / variance + (variance / slab.square()).log()) / 2
             gain += log_acceptance((mean / slab).square(), variance / slab.square(), dip) - log_normaliser(dip)
             if source < m:
@@ -103,10 +103,13 @@ def sample_edges(moves: Moves, odds: EdgeOdds, random: Randomness) -> Sampled:
                 gain += rate
             chance = gain.sigmoid() * is_open[source]
             weights[:, source] = (mean + variance.sqrt() * random.normal(*mean.shape)) * random.bernoulli(chance)
-            residuals.addcmul_(moved, weights[:, source, None], value=-1)
+            change = weights[:, source] - old
+            chain, child = change.nonzero().T  # few weights are there, before or after
+            pulls[chain, child] -= precision[chain, :, child] * moved[chain] * change[chain, child, None]
             if step >= WARM_UP:
                 share = chance + 1e-30
                 totals[:, source] += torch.stack([share, share * mean, share * (mean.square() + variance)]).sum(1)
+        residuals = y - x @ weights
         there = (weights != 0).sum((1, 2))[:, None]
         slab = slabs[
             random.categorical(-there * slabs.log() - weights.square().sum((1, 2))[:, None] / slabs.square() / 2)

@@ -76,8 +76,10 @@ def test_a_notebook_predicts_by_name_and_gets_frames(screen):
     knocked, left = (screen.posterior.predict(pd.DataFrame({"JAK2": [value] * 2000})) for value in (1, np.nan))
     assert knocked[:, 1].mean() / left[:, 1].mean() == pytest.approx(0.5, abs=0.1)
     assert screen.posterior.predict({"JAK2": 1}).shape == (1, len(GENES))
-    effects = screen.posterior.effects_frame().set_index(["source", "target"])
-    assert effects.effect["JAK2", "STAT1"] == pytest.approx(np.log(0.5) / np.log(0.3), abs=0.15)
+    pair, true = "source == 'JAK2' and target == 'STAT1'", np.log(0.5) / np.log(0.3)
+    edge, effect = screen.posterior.edges_frame().query(pair), screen.posterior.effects_frame().query(pair)
+    assert edge.weight.item() == pytest.approx(true, abs=0.15)
+    assert effect.effect_low.item() < true < effect.effect_high.item()
 
 
 def test_sparse_rows_told_later_count_once(screen):

@@ -101,6 +101,8 @@ def _complete(sampler: Sampler, draw: Draw) -> tuple[Tensor, Tensor, Tensor]:
 def _chance_direct(log_odds: Tensor, sampler: Sampler) -> Tensor:
     """The chance that a dependence between identified variables is an edge, not a path through a hidden one."""
     visible, log_odds = sampler.visible, log_odds.double()
+    if visible.all() or not visible.any():
+        return torch.ones_like(log_odds)
     rate = log_odds.sigmoid() * ~visible
     incoming = (log_odds.sigmoid() * ~visible[:, None]).maximum(rate.mT)
     detour_odds = rate @ incoming

@@ -26,17 +26,19 @@ class GraphTerms(NamedTuple):
 
 
 class Sizes(NamedTuple):
-    """The most parents that any child has, and how many candidates each gets."""
+    """The most parents that any child has, the most that the data speaks of, and how many candidates each gets."""
 
     parents: int
+    regressors: int
     candidates: int
 
     @classmethod
-    def of(cls, parents: Tensor) -> "Sizes":
+    def of(cls, parents: Tensor, seen: Tensor) -> "Sizes":
         """The host waits for this. Each candidate doubles the table, so sparse graphs get few."""
         counts = sorted(parents.sum(-1).flatten().tolist())
         usual = counts[9 * (len(counts) - 1) // 10]
-        return cls(counts[-1], min(max(usual + 3, FEWEST_CANDIDATES), MOST_CANDIDATES, parents.shape[-1] - 1))
+        candidates = min(max(usual + 3, FEWEST_CANDIDATES), MOST_CANDIDATES, parents.shape[-1] - 1)
+        return cls(counts[-1], int((parents & seen).sum(-1).max()), candidates)
 
 
 class Graph(NamedTuple):
@@ -69,7 +71,7 @@ def redraw_graph(
     prior_odds = prior.log_odds.float()
     odds = gain + prior_odds
     candidates, held, most_held = _choose_candidates(graph, sizes, odds, random)
-    base = Subsets(held & scores.seen, most_held) if most_held else None
+    base = Subsets(held & scores.seen, min(most_held, sizes.regressors)) if most_held and sizes.regressors else None
     table = ParentTable(scores, base, candidates, prior.log_odds, dip_width)
     outside = ~(table.bits.bool() | held)
     if not keep_order:

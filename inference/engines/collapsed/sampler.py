@@ -5,7 +5,7 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
-from biols.inference.data.statistics import Statistics
+from biols.inference.data.statistics import Statistics, of_latents
 from biols.inference.engines.collapsed.graphs import Graph, GraphTerms, Sizes, redraw_graph
 from biols.inference.engines.collapsed.offsets import offset_sizes
 from biols.inference.engines.collapsed.shears import EdgePriors
@@ -80,12 +80,12 @@ class Sampler:
     def plan(self, power: float = 1.0) -> Plan:
         """The host waits for this."""
         moves = self.unmixing.plan(self.graph.parents & self.seen, self.weights, self.noise, power)
-        return Plan(power, Sizes.of(self.graph.parents), moves)
+        return Plan(power, Sizes.of(self.graph.parents, self.seen), moves)
 
     def step(self, plan: Plan) -> Draw:
         """Update every chain once. The draw is the state just before the graph moves on."""
         sizes = self.redraw_parameters(plan)
-        regression = Regression(self.scores(plan.power), self.graph.parents, sizes.parents)
+        regression = Regression(self.scores(plan.power), self.graph.parents, sizes.regressors)
         evidence = regression.edges()
         self.dip_width = draw_width(evidence, regression.parents, self.random)
         gain = gain_with_dip(evidence, self.dip_width)
@@ -95,7 +95,7 @@ class Sampler:
 
     def redraw_parameters(self, plan: Plan) -> Sizes:
         """The mechanisms and then the unmixing. Returns the sizes, since a shear may give a child one more parent."""
-        self._redraw_mechanisms(plan.power, plan.sizes.parents)
+        self._redraw_mechanisms(plan.power, plan.sizes.regressors)
         if plan.moves is None:
             return plan.sizes
         log_odds = self.terms.log_odds.where(self.graph.earlier & self.seen, -torch.inf)
@@ -103,16 +103,16 @@ class Sampler:
         self.unmixing.redraw(plan.moves, self.free_scatter, self.weights, self.noise, prior, plan.power)
         if plan.moves.shears:
             self.graph = self.graph._replace(parents=self.weights.bool().where(self.seen, self.graph.parents))
-        widest = max([plan.sizes.parents, *(shear.most_parents + 1 for shear in plan.moves.shears)])
-        return plan.sizes._replace(parents=widest)
+        sizes, widest = plan.sizes, max((shear.most_parents + 1 for shear in plan.moves.shears), default=0)
+        return sizes._replace(parents=max(sizes.parents, widest), regressors=max(sizes.regressors, widest))
 
     def tempered(self, power: Tensor) -> Draw:
         """The present orders, with parents and mechanisms redrawn under each child's likelihood raised to a `power`.
 
         The order keeps the full evidence: children with unequal powers would pull edges towards the higher one.
         """
-        scores, sizes = self.scores(power), Sizes.of(self.graph.parents)
-        gain = gain_with_dip(Regression(scores, self.graph.parents, sizes.parents).edges(), self.dip_width)
+        scores, sizes = self.scores(power), Sizes.of(self.graph.parents, self.seen)
+        gain = gain_with_dip(Regression(scores, self.graph.parents, sizes.regressors).edges(), self.dip_width)
         graph = redraw_graph(self.graph, sizes, scores, gain, self.dip_width, self.terms, self.random, keep_order=True)
         regression = Regression(scores, graph.parents)
         evidence = regression.edges()
@@ -144,7 +144,7 @@ class Sampler:
             offsets,
             self.statistics.free.scatter(offsets).mul_(self.visible[:, None, None]),
         )
-        self.typical = unmixing.T @ (self.free_scatter @ unmixing)
+        self.typical = of_latents(self.free_scatter, unmixing, self.visible)
 
     def scores(self, power: float | Tensor = 1.0) -> Scores:
         shares = power * torch.ones_like(self.ridge)

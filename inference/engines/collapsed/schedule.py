@@ -22,7 +22,9 @@ MOST_STEPS = {"cold": 96, "warm": 24}
 
 
 def default_chains(d: int, *, has_data: bool) -> int:
-    return min(max((2**13 if has_data else 2**18) // d**3, 16), 64 if has_data else 256)
+    if has_data:
+        return min(max(2**13 // d**3, 16), 64)
+    return min(max(2**18 // d**3, 16), 256, max(2**20 // d**2, 4))  # a large prior averages over its many edges
 
 
 def warm_up(sampler: Sampler, news: float | None) -> None:

@@ -183,7 +183,7 @@ class Likelihood:
         b, factor = layout.effect[terms], layout.factor[terms]
         noisy, steady = self._columns(used)
         to, white = torch.cat([self.effects[name] for name in EFFECTS], dim=2), self.root.mT @ noisy
-        causes = self.sample.tiles.products(steady, steady) + counts * (white.mT @ white)
+        causes = self.sample.tiles.products(steady, steady).baddbmm_(white.mT * counts, white)
         moments = _Moments(causes, to.mT @ self.precision @ to, counts.sqrt() * (noisy.mT @ to))
 
         is_dense = layout.kind[terms] == KINDS["unmixing"]

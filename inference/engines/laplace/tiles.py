@@ -7,6 +7,9 @@ from torch import Tensor
 
 from biols.inference.algebra import totals
 
+WIDE = 2**14
+"""From this many numbers in a product, one for each tile costs more than a loop over the groups."""
+
 
 @dataclass(frozen=True)
 class Tiles:
@@ -54,4 +57,10 @@ class Tiles:
 
     def products(self, left: Tensor, right: Tensor) -> Tensor:
         """`(g, m, m')` sums over each group's rows."""
-        return self.total(left.mT @ right)
+        if len(left) == len(self.heads) or left.shape[2] * right.shape[2] < WIDE:
+            return self.total(left.mT @ right)
+        tiles = self.group.bincount().tolist()
+        sums = left.new_empty(len(tiles), left.shape[2], right.shape[2])
+        for own, first, second in zip(sums, left.split(tiles), right.split(tiles), strict=True):
+            torch.mm(first.flatten(0, 1).T, second.flatten(0, 1), out=own)
+        return sums

@@ -67,7 +67,7 @@ def visited(scores, terms, width, random):
     graph, kept = Graph.of(torch.arange(d).expand(chains, -1), torch.zeros(chains, d, d).bool()), []
     for _ in range(50):
         gain = gain_with_dip(Regression(scores, graph.parents).edges(), width)
-        graph = redraw_graph(graph, Sizes.of(graph.parents), scores, gain, width, terms, random)
+        graph = redraw_graph(graph, Sizes.of(graph.parents, scores.seen), scores, gain, width, terms, random)
         kept.append(graph.parents)
     return torch.cat(kept[15:]).double().mean(0).T.numpy()
 
@@ -182,7 +182,7 @@ def test_free_variables_turn_round_at_most_sweeps():
 def test_a_child_of_nearly_all_others_has_each_as_a_candidate_or_held_once():
     parents = torch.ones(3, 9, 9).tril(-1).bool()
     graph = Graph.of(torch.arange(9).expand(3, -1), parents)
-    candidates, held, _ = graphs._choose_candidates(graph, Sizes(8, 5), torch.zeros(3, 9, 9), Randomness(0, CPU))
+    candidates, held, _ = graphs._choose_candidates(graph, Sizes(8, 8, 5), torch.zeros(3, 9, 9), Randomness(0, CPU))
     listed = held.long().scatter_add(2, candidates, torch.ones_like(candidates))
     assert (listed[parents] == 1).all() and not listed.diagonal(dim1=1, dim2=2).any()
 
