@@ -22,6 +22,8 @@ from biols.inference.randomness import Randomness
 from biols.inference.screens.shrinkage import Mixture, draw_gaussians
 
 CHAINS, WARM_UP, STEPS = 16, 24, 16
+EXACT_STEPS = 5
+"""The first steps allow no misfit. Needless edges soon leave, but none enters once misfit explains the moves."""
 SLABS = (0.125, 0.25, 0.5, 1.0, 2.0)
 """The deviation of a weight, between columns of the same size."""
 BENDS, DETOURS = (0.0, 0.03, 0.06, 0.12, 0.25, 0.5), (0.0, 0.005, 0.01, 0.02, 0.04, 0.08, 0.16, 0.32)
@@ -74,11 +76,8 @@ def sample_edges(moves: Moves, odds: EdgeOdds, random: Randomness) -> Sampled:
     size = x[..., :m].square().sum(2, keepdim=True).maximum(y.square().sub(noise).mean(2, True).clamp(min=0))
     weights, residuals = x.new_zeros(CHAINS, sources, m), y.clone()
     slabs, dip = y.new_tensor(SLABS), y.new_tensor(FLAW_DIP)
-    slab, bend, detour = (
-        y.new_full((CHAINS, 1), 0.5),
-        y.new_full((CHAINS, 1, 1), 0.25),
-        y.new_full((CHAINS, 1, 1), 0.04),
-    )
+    slab, bend = y.new_full((CHAINS, 1), 0.5), y.new_zeros(CHAINS, 1, 1)
+    detour = torch.zeros_like(bend)
     is_open = torch.cat([~odds.forbidden, torch.ones_like(odds.forbidden[:1]).expand(sources - m, -1)])
     is_open.fill_diagonal_(False)
     totals, draws, kept_detours = y.new_zeros(3, sources, m), [], []
@@ -114,7 +113,8 @@ def sample_edges(moves: Moves, odds: EdgeOdds, random: Randomness) -> Sampled:
         slab = slabs[
             random.categorical(-there * slabs.log() - weights.square().sum((1, 2))[:, None] / slabs.square() / 2)
         ][:, None]
-        bend, detour = _misfits(residuals, noise, (y - residuals).square(), size, counts, bend, random)
+        if step >= EXACT_STEPS:
+            bend, detour = _misfits(residuals, noise, (y - residuals).square(), size, counts, bend, random)
         if step >= WARM_UP and step % 4 == 0:
             draws.append(weights[:, :m].clone())
             kept_detours.append(detour.flatten())

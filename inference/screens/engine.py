@@ -23,7 +23,7 @@ from biols.inference.screens.responses import Fitted, fit_responses, own_columns
 
 DRAWS = CHAINS * STEPS // 4
 FOLLOWS = 3.0
-"""In standard errors: a variable's column must move this much with its perturbation to stand for it."""
+"""In standard errors: a variable's column stands for it if it moves this much, or is this near its largest response."""
 DEPTH_COLUMNS = 256
 
 
@@ -97,7 +97,8 @@ def _verdicts(
     )
     mean, deviation = (each[:, range(d), own].double() for each in (responses.mean, responses.deviation))
     follows, is_active = (mean.abs() > FOLLOWS * deviation).any(0), responses.is_active
-    is_seen = has_column & (follows | ~is_active)
+    may_lead = (mean.abs() + FOLLOWS * deviation).amax(0) > responses.mean.abs().amax((0, 2))
+    is_seen = has_column & (follows | may_lead | ~is_active)
 
     def reason(seen: bool, column: bool, active: bool, was_tried: bool) -> str:
         if seen:

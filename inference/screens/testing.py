@@ -7,7 +7,7 @@ from typing import NamedTuple
 import numpy as np
 import torch
 
-from biols.dataset import Dataset
+from biols.dataset import Dataset, evenly
 from biols.design import Limits
 from biols.inference.randomness import Randomness
 from biols.inference.screens.parts import Responses
@@ -16,6 +16,8 @@ from biols.inference.screens.responses import fit_responses, standardised
 from biols.inference.screens.terms import Terms
 
 HELD_OUT_EVERY = 4
+MOST_NUMBERS, TESTED_COLUMNS = 2**27, 1024
+"""A larger screen is tested on some of its columns, since the test copies its rows."""
 VAGUEST = 4.0
 """A term whose mean difference has more than this many noise variances tests nothing."""
 
@@ -66,6 +68,9 @@ class HeldOut(NamedTuple):
 
 def held_out_errors(data: Dataset, limits: Sequence[Limits], random: Randomness) -> HeldOut | None:
     """From a fit without one row in four of each set of targets. None if the rows are too few."""
+    if data.x.size > MOST_NUMBERS:
+        kept = evenly(np.arange(data.x.shape[1]), TESTED_COLUMNS)
+        data = replace(data, x=data.x.take(kept, axis=1), columns=data.columns and tuple(data.columns[i] for i in kept))
     rows, variables = data.targets.nonzero()
     sets = np.bincount(rows, np.random.default_rng(0).random(len(data.names))[variables], len(data))
     is_unseen = np.lexsort([random.uniform(len(data)).cpu().numpy(), sets]).argsort() % HELD_OUT_EVERY == 1
