@@ -4,6 +4,7 @@ Wall times, which need an idle machine and still vary by a third or more from ru
 and its readout is linear, with 100 columns, unless stated. A command's memory is the peak of its largest process.
 """
 
+import json
 import time
 from functools import partial
 from pathlib import Path
@@ -145,6 +146,18 @@ def _loop_time(campaign: Campaign) -> str:
     return f"{total:.1f} s; the median round {np.median(np.diff(ends)):.3f} s"
 
 
+def start(scratch: Path, *, nodes: int = 512) -> list[Table]:
+    """Starting with many variables.
+
+    A lab campaign with no data yet, and without tracking.
+    """
+    design = {"variables": [f"v{index}" for index in range(nodes)], "range": [-2, 2]}
+    keys = "".join(f"design.{key} = {json.dumps(value)}\n" for key, value in design.items())
+    (scratch / "campaign.toml").write_text(f"{keys}tracking.enabled = false\n", encoding="utf-8")
+    first = biols("init", scratch / "campaign.toml", "--out", scratch / "lab")
+    return [Table([{"Variables": nodes, "`init`": str(first), "The first `ask`": str(biols("ask", scratch / "lab"))}])]
+
+
 def scale(scratch: Path, *, nodes: int = 100) -> list[Table]:
     """Many variables.
 
@@ -167,7 +180,7 @@ def scale(scratch: Path, *, nodes: int = 100) -> list[Table]:
     return [Table([row])]
 
 
-PARTS = (fits, rounds, readouts, acquisitions, commands, services, scale)
+PARTS = (fits, rounds, readouts, acquisitions, commands, services, start, scale)
 
 if __name__ == "__main__":
     main(__file__, PARTS)

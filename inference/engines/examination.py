@@ -64,7 +64,10 @@ def examine(
         return Examination([], [], torch.ones_like(noise))
     is_trained = problem.reading.error is not None or problem.reading.hides_curve
     blur = latents.noise.diagonal().clamp(min=0).sqrt()
-    kept = least_power(problem.statistics.free.freedom, weights, noise, blur, latents.systematic_error)
+    # Two levels far apart test a curve nowhere near the cells left alone, and no local account of its error holds.
+    is_untested = bool((latents.untested_error > noise).any())
+    systematic = latents.systematic_error.maximum(latents.untested_error * is_untested)
+    kept = least_power(problem.statistics.free.freedom, weights, noise, blur, systematic)
     power, identified = kept if is_trained else torch.ones_like(kept), all_identified(problem.names, visible)
     if visible.sum() < 2 or (problem.statistics.free.rows * visible).max() < FEWEST_ROWS:
         return Examination([identified], [], power)
@@ -122,6 +125,8 @@ def examine(
             dispersion, power = left, power.index_put((seen,), 1 / left.effects.maximum(setting.dispersion))
             slip = _slip(search)
             findings = describe_flaws(names, flawed.draws, problem.found.scale_known[seen], bool(visible.all()))
+    if is_untested:
+        share, power = 0.5, kept
     if flawed and problem.reading.scale_error is not None:
         flawed = with_scale_error(flawed, problem.reading.scale_error[seen], prior.random)
     findings += describe_instrument(_instrument(search, is_flawed, is_trained))

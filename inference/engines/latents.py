@@ -7,6 +7,7 @@ import torch
 from torch import Tensor
 
 from biols.inference.data.problem import Problem
+from biols.inference.readouts.doubt.testing import untested_variance
 
 
 @dataclass(frozen=True)
@@ -49,6 +50,14 @@ class Latents:
         if reading is None or reading.error is None:
             return torch.zeros_like(self.centre)
         return reading.error * self.stretch.abs()
+
+    @cached_property
+    def untested_error(self) -> Tensor:
+        """`(d,)`: what a curved readout may get wrong between the set values, where the cells left alone lie."""
+        reading, rows = self.problem.reading, self.problem.rows
+        if reading is None or not (reading.readout.curved or reading.hides_curve):
+            return torch.zeros_like(self.centre)
+        return untested_variance(self.of(rows.features), rows.done, beyond=False).sqrt() * self.problem.found.visible
 
     @cached_property
     def stretch(self) -> Tensor:

@@ -86,7 +86,7 @@ def sample_edges(moves: Moves, odds: EdgeOdds, random: Randomness) -> Sampled:
         precision = counts / (noise + bend.square() * squares + detour.square() * size)
         is_joined = (weights[:, :m] != 0) | (weights[:, :m] != 0).mT
         pairs = (is_joined.sum((1, 2)) // 2).clamp(max=len(odds.by_count) - 1)
-        rate = odds.by_count[pairs][:, None] - math.log(2)  # a pair's two directions share its odds
+        rate = odds.by_count[pairs][:, None]
         curvatures, pulls = x.square().mT @ precision, (precision * residuals).mT.contiguous()
         for source in random.uniform(sources).argsort().tolist():
             moved, old, curvature = x[:, :, source].contiguous(), weights[:, source].clone(), curvatures[:, source]

@@ -280,3 +280,11 @@ def test_a_gradient_step_never_makes_the_host_wait_for_the_device(vectors, monke
     monkeypatch.setattr(fitting.Trainer, "_step", watch)
     fit(vectors.data, previous=vectors.earlier)
     assert sum(watched) > 5
+
+
+def test_two_levels_far_apart_leave_a_curved_readouts_edges_in_doubt():
+    environment, data = simulate("spectrometer", nodes=5, sets=5, rows=40)
+    ends = np.sign(data.values) * environment.limits[0].high
+    posterior = fit(replace(data, values=ends, x=environment.query(ends, 0)))
+    assert posterior.readout.curved and posterior.evidence.trust.max() < 0.1
+    assert errors(posterior, environment) < 2 * posterior.expected_errors()
