@@ -16,7 +16,7 @@ from torch import Tensor
 
 from biols.inference.algebra import eye
 from biols.inference.mechanisms.nonlocal_prior import log_acceptance, log_normaliser
-from biols.inference.model.graphs import EdgeOdds
+from biols.inference.model.graphs import ORDER_KINSHIP, EdgeOdds
 from biols.inference.model.priors import FLAW, FLAW_DIP
 from biols.inference.randomness import Randomness
 from biols.inference.screens.shrinkage import Mixture, draw_gaussians
@@ -85,8 +85,10 @@ def sample_edges(moves: Moves, odds: EdgeOdds, random: Randomness) -> Sampled:
         squares = (y - residuals).square()
         precision = counts / (noise + bend.square() * squares + detour.square() * size)
         is_joined = (weights[:, :m] != 0) | (weights[:, :m] != 0).mT
-        pairs = (is_joined.sum((1, 2)) // 2).clamp(max=len(odds.by_count) - 1)
-        rate = odds.by_count[pairs][:, None]
+        pairs = is_joined.sum((1, 2), keepdim=True) // 2
+        # A pair's two directions must share exactly its odds, or the count of untested edges feeds on itself.
+        own = torch.nn.functional.pad(is_joined.long(), (0, 0, 0, sources - m))
+        rates = odds.by_count[(pairs - own).clamp(max=len(odds.by_count) - 1)] - math.log(ORDER_KINSHIP)
         curvatures, pulls = x.square().mT @ precision, (precision * residuals).mT.contiguous()
         for source in random.uniform(sources).argsort().tolist():
             moved, old, curvature = x[:, :, source].contiguous(), weights[:, source].clone(), curvatures[:, source]
@@ -96,10 +98,12 @@ def sample_edges(moves: Moves, odds: EdgeOdds, random: Randomness) -> Sampled:
             gain += log_acceptance((mean / slab).square(), variance / slab.square(), dip) - log_normaliser(dip)
             if source < m:
                 is_back = weights[:, :m, source] != 0
-                gain += odds.bias[source] + (rate * ~odds.is_stated[source]).masked_fill(is_back, math.log(FLAW))
+                gain += odds.bias[source] + (rates[:, source] * ~odds.is_stated[source]).masked_fill(
+                    is_back, math.log(FLAW)
+                )
                 gain.masked_fill_(odds.required[source], math.inf)
             else:
-                gain += rate
+                gain += rates[:, source]
             chance = gain.sigmoid() * is_open[source]
             weights[:, source] = (mean + variance.sqrt() * random.normal(*mean.shape)) * random.bernoulli(chance)
             change = weights[:, source] - old

@@ -46,7 +46,9 @@ def test_responses_beat_mean_differences_and_their_intervals_cover(seed):
 def test_genes_that_vary_together_get_no_edge_from_labels_that_mean_nothing():
     rng, targets = np.random.default_rng(0), np.eye(9, dtype=bool)[np.arange(900) % 9, :8]
     x = rng.normal(size=(900, 1)) + 0.5 * rng.normal(size=(900, 8))
-    assert fit(knocks(targets, x, [f"v{index}" for index in range(8)])).edge_probabilities().max() < 0.6
+    data = knocks(targets, x, [f"v{index}" for index in range(8)])
+    probabilities, prior = (fit(rows).edge_probabilities() for rows in (data, data.take(slice(0))))
+    assert probabilities.max() < 0.6 and probabilities.mean() == pytest.approx(prior.mean(), abs=0.05)
 
 
 def test_the_forecast_noise_is_that_of_the_regression_with_the_new_rows():
