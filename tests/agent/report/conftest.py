@@ -131,7 +131,7 @@ def swamped(fifty, tmp_path_factory):
         draws=replace(posterior.draws, flaws=flaws),
         diagnostics=replace(posterior.diagnostics, findings=findings),
     )
-    kept = {key: getattr(fifty, key) for key in ("data", "rounds", "experiments", "pending", "preview")}
+    kept = {key: getattr(fifty, key) for key in ("data", "space", "rounds", "experiments", "pending", "preview")}
     campaign = SimpleNamespace(directory=tmp_path_factory.mktemp("swamped"), posterior=posterior, **kept)
     write_report(campaign)
     return campaign

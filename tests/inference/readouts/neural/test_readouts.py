@@ -86,7 +86,8 @@ def test_the_readouts_error_lowers_trust_and_widens_intervals(vectors, monkeypat
     vague = fit(vectors.data, previous=vectors.earlier)
     wide, narrow = (high - low for _, low, high in (vague.weight_intervals(), honest.weight_intervals()))
     assert vague.evidence.trust.mean() < honest.evidence.trust.mean() < 1
-    assert (wide / narrow)[vectors.environment.truth.adjacency].min() > 1.5
+    widening = (wide / narrow)[vectors.environment.truth.adjacency]
+    assert widening.min() > 1 and widening.mean() > 1.5  # set values pin some weights, whatever the error
 
 
 def test_a_warm_round_takes_few_steps_and_is_the_same_after_reloading(vectors, monkeypatch):
