@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING, Any, Self
 from biols.agent.config.keys import Config
 from biols.agent.config.loading import Changes, ConfigSource, load_config
 from biols.agent.intake.assignment import Receipt
-from biols.agent.intake.sources import FilePath, Source, read_files
+from biols.agent.intake.sources import FilePath, Source, read_files, stands_for_file
 from biols.agent.loop import steps, stopping
 from biols.agent.loop.querying import check_first_row, query
 from biols.agent.loop.setup import Objects
@@ -182,7 +182,7 @@ class Campaign:
         all the rows, a label such as "a+b" for each row, or `(n, d)` booleans. A data frame or an AnnData object
         that has the column `data.perturbation` needs neither.
         """
-        is_labelled = self.config.data.perturbation and (hasattr(x, "obs") or hasattr(x, "columns"))
+        is_labelled = self.config.data.perturbation and stands_for_file(x)
         if is_labelled and all(each is None for each in (id, values, targets, rows, covariates)):
             return self.tell_files([x])
         with self._changing(track=False):

@@ -46,7 +46,7 @@ class ScreenGain:
             self.unit = responses.unit.where(responses.has_term[1], self.unit)
             information = information + responses.information
         self.told_noise = torch.linalg.inv(information).diagonal()
-        self.controls = self.told_controls + pending.rows @ (~pending.targets.any(1)).double()
+        self.controls = self.told_controls + pending.control_rows.sum()
         rows, mean, variance = self._terms(pending)
         self.covariance = torch.linalg.inv(information + mean.T @ (rows[:, None] * mean) + (rows @ variance).diag())
 
@@ -106,7 +106,7 @@ class ScreenGain:
             return (later / now).sqrt() / (self.stakes.sum() + 1)
 
         noise, after = self.covariance.diagonal(), self._noise_after(designs)
-        before, new_controls = response_doubt(noise, self.controls), designs.rows * ~designs.targets.any(1)
+        before, new_controls = response_doubt(noise, self.controls), designs.control_rows
         controls = (before - response_doubt(noise, self.controls + new_controls[:, None])).sum(1)
         return (
             before - response_doubt(after, self.controls),

@@ -38,10 +38,8 @@ class Random(Acquisition):
         if space.stock is not None:
             values = space.stock.values[self.condition(posterior, ~np.isnan(space.stock.values))]
             return Design(~np.isnan(values), np.nan_to_num(values), np.zeros(len(values)), self.reason)
-        targets, most = (
-            np.zeros(len(space.names), dtype=bool),
-            min(space.max_targets, self.targets or space.max_targets),
-        )
+        targets = np.zeros(len(space.names), dtype=bool)
+        most = min(space.max_targets, self.targets or space.max_targets)
         if self.needs_controls(posterior):
             return Design(targets, 0 * space.low, 0 * space.low, "The controls have the fewest rows.")
         for variable in self.ranking(posterior):
@@ -64,8 +62,7 @@ class Random(Acquisition):
 
     def _control_rows(self, posterior: "Posterior") -> float:
         responses = posterior.screen and posterior.screen.responses
-        waiting = self.pending.rows @ (~self.pending.targets.any(1)).double()
-        return float(waiting + (responses.control_rows if responses else 0))
+        return float(self.pending.control_rows.sum() + (responses.control_rows if responses else 0))
 
 
 class Cover(Random):

@@ -35,6 +35,11 @@ class Layout:
     limits: Sequence[Limits]
 
 
+def stands_for_file(given: object) -> bool:
+    """A data frame or an AnnData object."""
+    return hasattr(given, "columns") or hasattr(given, "obs")
+
+
 def read_files(
     paths: Any, config: Config, names: Sequence[str] | None, columns: Columns, *, are_first: bool
 ) -> list[Source]:
@@ -42,7 +47,7 @@ def read_files(
 
     A campaign's first files must have every covariate between them, so that a misspelt one shows.
     """
-    paths = [paths] if hasattr(paths, "columns") or hasattr(paths, "obs") else paths
+    paths = [paths] if stands_for_file(paths) else paths
     if isinstance(paths, str | os.PathLike) or not paths:
         raise InputError(f"Give a list of one or more data files, not {paths!r}.")
     sources: list[Source] = []
@@ -124,10 +129,8 @@ def _targets(given: Any, layout: Layout, rows: int) -> np.ndarray:
             )
         return cells != 0 if cells.size else np.zeros((rows, len(layout.names)), dtype=bool)
     labels, label = np.unique(cells.astype(str), return_inverse=True)
-    flags, controls = (
-        np.zeros((len(labels), len(layout.names)), dtype=bool),
-        {"", *map(name_key, layout.settings.controls)},
-    )
+    flags = np.zeros((len(labels), len(layout.names)), dtype=bool)
+    controls = {"", *map(name_key, layout.settings.controls)}
     for own, text in zip(flags, labels.tolist(), strict=True):
         parts = [text] if frames.Names(layout.names).find(text) else text.split("+")
         own[[variable_index(part, layout.names, "targets") for part in parts if name_key(part) not in controls]] = True

@@ -147,9 +147,8 @@ def reconfigure(store: Store, record: Record, objects: Objects, config: Config, 
         _note_blank_covariates(store.data(record))
     record = _within_limits(store, setup.space, record)
     acts = [[(each.action, each.scale) for each in space.limits] for space in (setup.space, before)]
-    is_stale = (
-        acts[0] != acts[1] or any(within(key, REFITTING) for key in found) or not record.told
-    )  # the limits set the prior's scale
+    # With no rows told, the limits set the prior's scale.
+    is_stale = acts[0] != acts[1] or any(within(key, REFITTING) for key in found) or not record.told
     return record.owing(new_round=False, warm=False) if is_stale else record
 
 

@@ -55,6 +55,11 @@ class Designs:
             return [self]
         return [self.take(slice(first, first + size)) for first in range(0, len(self), size)]
 
+    @property
+    def control_rows(self) -> torch.Tensor:
+        """`(c,)`: the rows of each design that has no target, and 0 for the others."""
+        return self.rows * ~self.targets.any(1)
+
     def take(self, part: slice) -> "Designs":
         fields = self.targets, self.mean, self.deviation, self.rows, self.cost, self.slots
         targets, mean, deviation, rows, cost, slots = (field[part] for field in fields)
